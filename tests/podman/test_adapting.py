@@ -11,7 +11,7 @@ from dash_sandboxes._engines.podman import host, limits, networks
 from dash_sandboxes._errors import EngineError, UnsupportedError
 from dash_sandboxes._project import Limits, Network
 from tests import support
-from tests.podman.support import compose, local, one_service, running
+from tests.podman.support import compose, local, one_service, rootful, running
 
 PROBE = """
 import asyncio, logging
@@ -65,6 +65,33 @@ async def test_the_users_settings_apply_but_carry_nothing_in(tmp_path, monkeypat
         assert await sample.out("awk '/CapEff/ {print $2}' /proc/1/status") == "00000000a80425fb"
         assert await sample.out("cat /proc/sys/net/core/somaxconn") == "321"
     assert settings.read_text() == before
+
+
+@local
+@rootful
+@pytest.mark.parametrize("ulimits", [{}, {"nproc": 9000}], ids=["default", "asked for"])
+def test_a_host_with_fewer_pids_than_the_account_may_have_processes(tmp_path, ulimits):
+    """Podman lowers its own limit to `pid_max`, which is larger in the tests' pid namespace."""
+    (tmp_path / "pid_max").write_text("8192\n")
+    (tmp_path / "Dockerfile").write_text(f"FROM {support.BUSYBOX}\nRUN touch /built\n")
+    service = {
+        "build": {"context": str(tmp_path), "network": "none", "no_cache": True},
+        "command": "sleep 1d",
+        "network_mode": "none",
+        "ulimits": ulimits,
+    }
+    program = f"""
+from dash_sandboxes import SyncSandbox
+with SyncSandbox({{"services": {{"default": {service!r}}}}}) as box:
+    print(box.exec("ls /built; ulimit -Hu").stdout)
+"""
+    covered = f'mount --bind {tmp_path}/pid_max /proc/sys/kernel/pid_max && exec "$@"'
+    support.require_isolated()
+    done = support.run(
+        *("unshare", "--mount", "sh", "-c", covered, "sh", sys.executable, "-c", program),
+        env={"DASH_SANDBOXES_STRICT": "1"},
+    )
+    assert done.stdout.split() == ["/built", "8192"]
 
 
 def described(version="5.2.0", *, rootless=True, **facts):

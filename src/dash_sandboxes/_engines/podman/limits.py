@@ -25,7 +25,7 @@ _LIMITS = {
     "pids": ("pids_limit", "pids-limit", "pids"),
 }
 _UNLIMITED = -1
-_DOCKER_OPEN_FILES = 1048576
+_PODMANS_OWN_LIMIT = 1048576
 _CAP_SYS_RESOURCE = 24
 # Limits that Python has no name for, by their numbers on Linux.
 _RLIMITS = {"locks": 10, "rttime": 15}
@@ -66,15 +66,16 @@ def ulimit_flags(asked: Mapping[str, tuple[int, int]], host: Host) -> list[str]:
     chosen = dict(asked)
     if not host.remote and not _may_raise_limits(host):
         # Podman's own defaults for these two can be out of reach as well.
-        files = _lower(_DOCKER_OPEN_FILES, _ceiling("nofile"))
-        chosen = {"nofile": (files, files), "nproc": (_ceiling("nproc"),) * 2} | chosen
+        defaults = {name: (_ceiling(name),) * 2 for name in ("nofile", "nproc")}
+        chosen = defaults | chosen
         for name, (soft, hard) in asked.items():
             ceiling = _ceiling(name)
             chosen[name] = _lower(soft, ceiling), _lower(hard, ceiling)
-            if chosen[name] != (soft, hard):
+            # No sandbox can have more processes than the kernel has pids, so none can tell.
+            if chosen[name] != (soft, hard) and (name, ceiling) != ("nproc", _pid_max()):
                 not_enforced(
-                    f"`ulimits.{name}` is lowered to {ceiling}, this account's own hard limit, "
-                    "which Podman has no right to exceed."
+                    f"`ulimits.{name}` is lowered to {ceiling}, the hard limit that Podman has "
+                    "here and no right to exceed."
                 )
     return [f"--ulimit={name}={soft}:{hard}" for name, (soft, hard) in chosen.items()]
 
@@ -100,9 +101,17 @@ def _may_raise_limits(host: Host) -> bool:
 
 
 def _ceiling(name: str) -> int:
+    """The hard limit of Podman's process, which lowers two of ours as it starts."""
     number = getattr(resource, f"RLIMIT_{name.upper()}", _RLIMITS.get(name))
     hard = resource.RLIM_INFINITY if number is None else resource.getrlimit(number)[1]
-    return _UNLIMITED if hard == resource.RLIM_INFINITY else hard
+    hard = _UNLIMITED if hard == resource.RLIM_INFINITY else hard
+    if name in ("nofile", "nproc"):
+        hard = _lower(hard, _PODMANS_OWN_LIMIT)
+    return _lower(hard, _pid_max()) if name == "nproc" else hard
+
+
+def _pid_max() -> int:
+    return int(Path("/proc/sys/kernel/pid_max").read_text())
 
 
 def _lower(first: int, second: int) -> int:
