@@ -1,7 +1,7 @@
 """Loading a Compose file"""
 
 from benchmarks.harness import duration
-from dash_sandboxes._compose import cache, documents, examine, load_file
+from dash_sandboxes._loading.compose import cache, documents, examine, load_file
 from tests.compose.catalogue import compose_files, names_a_default_service
 from tests.compose.oracle import compose_config
 

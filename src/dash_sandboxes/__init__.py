@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 # Loaded on first use: the CLI and the reaper must start without Inspect or pydantic.
 _NAMES = {
-    "._config": (
+    "._model.configs": (
         "ApptainerConfig",
         "BridgeConfig",
         "OutsideEndpoint",
@@ -30,21 +30,16 @@ _NAMES = {
         "UnknownUserError",
         "UnsupportedError",
     ),
-    "._providers.apptainer": ("ApptainerSandboxEnvironment",),
-    "._providers.bridge": ("BridgeSandboxEnvironment",),
-    "._providers.podman": ("PodmanSandboxEnvironment",),
-    "._providers.slurm": ("SlurmSandboxEnvironment",),
-    "._sandbox": ("ExecResult", "Process", "Sandbox", "SyncProcess", "SyncSandbox"),
-    "._session": ("FileInfo",),
+    "._inspect.apptainer": ("ApptainerSandboxEnvironment",),
+    "._inspect.bridge": ("BridgeSandboxEnvironment",),
+    "._inspect.podman": ("PodmanSandboxEnvironment",),
+    "._inspect.slurm": ("SlurmSandboxEnvironment",),
+    "._library": ("ExecResult", "Process", "Sandbox", "SyncProcess", "SyncSandbox"),
+    "._model.session": ("FileInfo",),
 }
 _HOMES = {name: module for module, names in _NAMES.items() for name in names}
 
 if TYPE_CHECKING:
-    from ._config import ApptainerConfig as ApptainerConfig
-    from ._config import BridgeConfig as BridgeConfig
-    from ._config import OutsideEndpoint as OutsideEndpoint
-    from ._config import PodmanConfig as PodmanConfig
-    from ._config import SlurmConfig as SlurmConfig
     from ._engines import Snapshot as Snapshot
     from ._engines import Stats as Stats
     from ._errors import CommandTimeoutError as CommandTimeoutError
@@ -60,16 +55,21 @@ if TYPE_CHECKING:
     from ._errors import StartupError as StartupError
     from ._errors import UnknownUserError as UnknownUserError
     from ._errors import UnsupportedError as UnsupportedError
-    from ._providers.apptainer import ApptainerSandboxEnvironment as ApptainerSandboxEnvironment
-    from ._providers.bridge import BridgeSandboxEnvironment as BridgeSandboxEnvironment
-    from ._providers.podman import PodmanSandboxEnvironment as PodmanSandboxEnvironment
-    from ._providers.slurm import SlurmSandboxEnvironment as SlurmSandboxEnvironment
-    from ._sandbox import ExecResult as ExecResult
-    from ._sandbox import Process as Process
-    from ._sandbox import Sandbox as Sandbox
-    from ._sandbox import SyncProcess as SyncProcess
-    from ._sandbox import SyncSandbox as SyncSandbox
-    from ._session import FileInfo as FileInfo
+    from ._inspect.apptainer import ApptainerSandboxEnvironment as ApptainerSandboxEnvironment
+    from ._inspect.bridge import BridgeSandboxEnvironment as BridgeSandboxEnvironment
+    from ._inspect.podman import PodmanSandboxEnvironment as PodmanSandboxEnvironment
+    from ._inspect.slurm import SlurmSandboxEnvironment as SlurmSandboxEnvironment
+    from ._library import ExecResult as ExecResult
+    from ._library import Process as Process
+    from ._library import Sandbox as Sandbox
+    from ._library import SyncProcess as SyncProcess
+    from ._library import SyncSandbox as SyncSandbox
+    from ._model.configs import ApptainerConfig as ApptainerConfig
+    from ._model.configs import BridgeConfig as BridgeConfig
+    from ._model.configs import OutsideEndpoint as OutsideEndpoint
+    from ._model.configs import PodmanConfig as PodmanConfig
+    from ._model.configs import SlurmConfig as SlurmConfig
+    from ._model.session import FileInfo as FileInfo
 else:
     __all__ = sorted(_HOMES)
 

@@ -8,9 +8,7 @@ import threading
 
 import pytest
 
-from dash_sandboxes import SyncSandbox, _loop
-from dash_sandboxes._bridge import client, open_session, wire
-from dash_sandboxes._config import BridgeConfig
+from dash_sandboxes import SyncSandbox
 from dash_sandboxes._errors import (
     ConfigError,
     EngineError,
@@ -18,7 +16,9 @@ from dash_sandboxes._errors import (
     SandboxLostError,
     UnsupportedError,
 )
-from dash_sandboxes._session import Command
+from dash_sandboxes._model.configs import BridgeConfig
+from dash_sandboxes._model.session import Command
+from dash_sandboxes._runtime.loop import call_sync
 from dash_sandboxes.bridge import (
     BindingInUseError,
     BridgeError,
@@ -28,6 +28,9 @@ from dash_sandboxes.bridge import (
     NoBindingError,
     NonceMismatchError,
 )
+from dash_sandboxes.bridge._client import connection as client
+from dash_sandboxes.bridge._client import open_session
+from dash_sandboxes.bridge._protocol import wire
 from tests import support
 from tests.bridge.harness import reference_harness
 
@@ -36,7 +39,7 @@ OK = b'{"ok": true}'
 
 def opened(folder, user_id="u", metadata=None):
     config = BridgeConfig(binding_dir=folder, user_id=user_id)
-    return _loop.call_sync(open_session(config, metadata))
+    return call_sync(open_session(config, metadata))
 
 
 @contextlib.contextmanager
@@ -45,11 +48,11 @@ def session_at(folder, user_id="u", metadata=None):
     try:
         yield session
     finally:
-        _loop.call_sync(session.close())
+        call_sync(session.close())
 
 
 def sh(session, script, **options):
-    return _loop.call_sync(session.exec(Command(["sh", "-c", script], "/", **options)))
+    return call_sync(session.exec(Command(["sh", "-c", script], "/", **options)))
 
 
 @contextlib.contextmanager
@@ -187,7 +190,7 @@ def test_a_bad_reply(folder, monkeypatch, reply, kind, call):
             "stat": lambda: session.stat("/a", user=None),
             "list": lambda: session.list_dir("/a", user=None),
         }
-        _loop.call_sync(work[call]())
+        call_sync(work[call]())
 
 
 def test_an_engines_message_is_not_the_commands_output(folder):
@@ -215,8 +218,8 @@ def test_a_lost_call_is_final_and_is_not_repeated(folder):
 def test_one_binding_serves_one_session_at_a_time(folder, harness):
     (folder / "u.json").write_bytes((harness / "root.json").read_bytes())
     script = (
-        "import sys, asyncio; from dash_sandboxes._bridge import open_session;"
-        "from dash_sandboxes._config import BridgeConfig;"
+        "import sys, asyncio; from dash_sandboxes.bridge._client import open_session;"
+        "from dash_sandboxes._model.configs import BridgeConfig;"
         "asyncio.run(open_session(BridgeConfig(binding_dir=sys.argv[1], user_id='root')))"
     )
     with session_at(harness, "root"):
@@ -249,7 +252,7 @@ def test_a_container_that_fills_up_then_loses_a_tool_then_dies(debian_image):
     ):
         support.podman("exec", container, "sh", "-c", "! head -c 2000000 /dev/zero >/tmp/full")
         with pytest.raises(OSError, match="No space"):
-            _loop.call_sync(session.write_file("/tmp/more", b"x", user=None))
+            call_sync(session.write_file("/tmp/more", b"x", user=None))
         for options in ({}, {"input": b"x"}, {"input": b"x" * 100_000}):
             with pytest.raises(SandboxLostError, match=r"disk is full|No space"):
                 sh(session, "echo lost", **options)

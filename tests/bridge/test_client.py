@@ -9,9 +9,7 @@ import tempfile
 
 import pytest
 
-from dash_sandboxes import SyncSandbox, _loop
-from dash_sandboxes._bridge import open_session
-from dash_sandboxes._config import BridgeConfig, PodmanConfig
+from dash_sandboxes import SyncSandbox
 from dash_sandboxes._errors import (
     CommandTimeoutError,
     NotRunningError,
@@ -19,8 +17,11 @@ from dash_sandboxes._errors import (
     SandboxLostError,
     UnknownUserError,
 )
-from dash_sandboxes._session import Command
+from dash_sandboxes._model.configs import BridgeConfig, PodmanConfig
+from dash_sandboxes._model.session import Command
+from dash_sandboxes._runtime.loop import call
 from dash_sandboxes.bridge import BridgeServer
+from dash_sandboxes.bridge._client import open_session
 from tests import support
 
 MIB = 1 << 20
@@ -66,14 +67,14 @@ class Remote:
         self.cwd = f"/var/tmp/{secrets.token_hex(4)}"
 
     async def run(self, *argv, **options):
-        return await _loop.call(self.session.exec(Command(argv, **{"cwd": self.cwd} | options)))
+        return await call(self.session.exec(Command(argv, **{"cwd": self.cwd} | options)))
 
     async def sh(self, script, **options):
         return await self.run("sh", "-c", script, **options)
 
     async def file(self, method, name, *args, **options):
         work = getattr(self.session, method)(f"{self.cwd}/{name}", *args, user=None, **options)
-        return await _loop.call(work)
+        return await call(work)
 
     async def read(self, name, limit=None):
         return await self.file("read_file", name, limit=limit)
@@ -85,11 +86,11 @@ class Remote:
 
 @contextlib.asynccontextmanager
 async def connected(config):
-    session = await _loop.call(open_session(config))
+    session = await call(open_session(config))
     try:
         yield Remote(session)
     finally:
-        await _loop.call(session.close())
+        await call(session.close())
 
 
 @pytest.fixture
@@ -138,7 +139,7 @@ async def test_a_megabyte_of_arguments(remote):
 
 
 async def test_a_null_byte_is_refused(remote):
-    for call in (remote.run("echo", "\0"), remote.run("true", env={"A": "\0"}), remote.read("\0")):
+    for attempt in (remote.run("echo", "\0"), remote.run("true", env={"A": "\0"}), remote.read("\0")):
         with pytest.raises(ValueError, match="null byte"):
             await call
 
@@ -200,7 +201,7 @@ async def test_cancelling_at_any_moment_leaves_nothing(remote):
 async def test_closing_ends_calls_in_flight(remote, config):
     call = asyncio.create_task(remote.sh("echo $$ >pid; sleep 300"))
     await remote.until("[ -s pid ]")
-    await _loop.call(remote.session.close())
+    await call(remote.session.close())
     for refused in (call, remote.run("true")):
         with pytest.raises(NotRunningError):
             await refused
@@ -262,7 +263,7 @@ async def test_only_the_servers_own_user_is_accepted(remote):
         with pytest.raises(UnknownUserError, match="as 'agent'"):
             await remote.run("touch", "ran", user=user)
     with pytest.raises(UnknownUserError):
-        await _loop.call(remote.session.read_file("/etc/passwd", user="root", limit=None))
+        await call(remote.session.read_file("/etc/passwd", user="root", limit=None))
     assert await remote.file("list_dir", "") == []
 
 

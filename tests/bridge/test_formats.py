@@ -2,7 +2,7 @@
 
 import json
 
-from dash_sandboxes._bridge.binding import read_binding, write_binding
+from dash_sandboxes.bridge._protocol.binding import read_binding, write_binding
 from tests import support
 
 FIXTURES = support.ROOT / "tests" / "fixtures" / "bridge"

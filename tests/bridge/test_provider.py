@@ -11,9 +11,10 @@ from pathlib import Path
 import pytest
 from inspect_ai._util.error import PrerequisiteError
 
-from dash_sandboxes import BridgeConfig, BridgeSandboxEnvironment, _loop
-from dash_sandboxes._bridge.checks import run_checks
+from dash_sandboxes import BridgeConfig, BridgeSandboxEnvironment
+from dash_sandboxes._runtime.loop import call_sync
 from dash_sandboxes.bridge import BindingInUseError
+from dash_sandboxes.bridge._client.checks import run_checks
 from tests import support
 from tests.bridge.reference_client import ReferenceClient
 
@@ -116,7 +117,7 @@ async def test_a_config_that_describes_a_container_is_refused(folder, monkeypatc
 @pytest.mark.slow
 def test_doctor_and_cleanup_after_a_killed_server(harness, folder, busybox_image, monkeypatch):
     def statuses():
-        return {check.name: check.status for check in _loop.call_sync(run_checks())}
+        return {check.name: check.status for check in call_sync(run_checks())}
 
     monkeypatch.delenv(VARIABLE, raising=False)
     assert statuses() == {"bindings": "fail"}
@@ -136,7 +137,7 @@ def test_doctor_and_cleanup_after_a_killed_server(harness, folder, busybox_image
         assert statuses() == {"bindings": "ok", "binding cli": "ok", "binding theirs": "fail"}
         second = support.run(*CLI, "--user-id", "cli", check=False)
         assert second.returncode == 1 and "already running" in second.stderr
-        _loop.call_sync(BridgeSandboxEnvironment.cli_cleanup(None))
+        call_sync(BridgeSandboxEnvironment.cli_cleanup(None))
         assert (folder / "cli.json").exists()
         process.send_signal(signal.SIGKILL)
     assert statuses()["binding cli"] == "fail"

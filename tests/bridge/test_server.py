@@ -23,9 +23,9 @@ from dash_sandboxes import (
     SyncSandbox,
     UnsupportedError,
 )
-from dash_sandboxes._bridge import listener, operations
-from dash_sandboxes._sandbox import session_of
+from dash_sandboxes._library import session_of
 from dash_sandboxes.bridge import BindingInUseError, BridgeError, BridgeServer, InvalidBindingError
+from dash_sandboxes.bridge._server import listener, operations
 from tests import support
 from tests.bridge.reference_client import ReferenceClient, read_reply
 

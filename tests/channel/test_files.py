@@ -5,7 +5,7 @@ import random
 import pytest
 
 from dash_sandboxes import OutputLimitError
-from dash_sandboxes._loop import call
+from dash_sandboxes._runtime.loop import call
 
 
 @pytest.mark.parametrize("size", [0, 1, (128 << 10) + 1, 9 << 20])

@@ -17,7 +17,7 @@ from dash_sandboxes._channel import frames, output, trees
 from dash_sandboxes._channel.frames import NUMBERS, Decoder, Frame, ToHost
 from dash_sandboxes._channel.session import GuestSession
 from dash_sandboxes._engines import State, Stream
-from dash_sandboxes._session import Command
+from dash_sandboxes._model.session import Command
 
 
 def encode(kind, stream, *numbers, data=b""):

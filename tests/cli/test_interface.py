@@ -6,8 +6,8 @@ import click
 import pytest
 
 from dash_sandboxes._cli import main
-from dash_sandboxes._cli.output import printable
 from dash_sandboxes._cli.ps import age
+from dash_sandboxes._runtime.redact import printable
 from tests import support
 from tests.cli.helpers import cli
 

@@ -101,7 +101,7 @@ def test_clean_goes_on_where_podman_is_broken(tmp_path, podman):
     """As on a cluster that has Podman, for an account that can use only Apptainer."""
     (tmp_path / "podman").write_text(podman)
     (tmp_path / "podman").chmod(0o755)
-    with Owner("_reaper.remove_path('left'); Path('left').mkdir()", cwd=tmp_path) as owner:
+    with Owner("reaper.remove_path('left'); Path('left').mkdir()", cwd=tmp_path) as owner:
         abandon(owner)
     done = cli("clean", "--json", env={"PATH": tmp_path}, check=False)
     report = json.loads(done.stdout)

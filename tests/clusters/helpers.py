@@ -8,7 +8,7 @@ from pathlib import Path
 
 import psutil
 
-from dash_sandboxes._loop import call_sync
+from dash_sandboxes._runtime.loop import call_sync
 from tests import support
 
 TASKS = Path(__file__).with_name("tasks.py")

@@ -20,8 +20,9 @@ from dash_sandboxes import (
     UnknownUserError,
     UnsupportedError,
 )
-from dash_sandboxes._engines.apptainer import cli, namespace
-from dash_sandboxes._resolve import Resolved, resolve, with_overrides
+from dash_sandboxes._engines.apptainer import commands as cli
+from dash_sandboxes._engines.apptainer import namespace
+from dash_sandboxes._loading.resolve import Resolved, resolve, with_overrides
 from tests import support
 from tests.clusters.helpers import compose, leftovers, path_without, processes
 

@@ -143,7 +143,7 @@ def test_a_node_that_hears_nothing_gives_up_within_a_minute(busybox):
 
 def reapers_outside_jobs():
     found = set()
-    for reaper in processes("-m dash_sandboxes._reaper"):
+    for reaper in processes("-m dash_sandboxes._core.reaping"):
         with contextlib.suppress(psutil.Error):
             if "SLURM_JOB_ID" not in reaper.environ():
                 found.add(reaper.pid)

@@ -13,8 +13,8 @@ import pytest
 from dash_sandboxes import ApptainerConfig, ImageError, Sandbox, SyncSandbox, UnsupportedError
 from dash_sandboxes._engines.apptainer.image import Image
 from dash_sandboxes._errors import StartupError
-from dash_sandboxes._project import Healthcheck, Service
-from dash_sandboxes._resolve import resolve
+from dash_sandboxes._loading.resolve import resolve
+from dash_sandboxes._model.project import Healthcheck, Service
 from tests import support
 from tests.clusters.helpers import archive_of, compose, path_without
 
@@ -225,7 +225,7 @@ def test_the_main_process_follows_dockers_rules(service, command):
 async def test_an_entrypoint_that_fails_before_an_idle_command_is_noticed(
     busybox_in_podman, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("dash_sandboxes._sandbox.startup._SETTLE", 4)
+    monkeypatch.setattr("dash_sandboxes._core.startup._SETTLE", 4)
     entrypoint = 'ENTRYPOINT ["sh", "-c", "sleep 0.5; exit 5"]'
     (tmp_path / "Dockerfile").write_text(f"FROM {support.BUSYBOX}\n{entrypoint}\n")
     with pytest.raises(StartupError, match="exited with code 5"):

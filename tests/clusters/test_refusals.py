@@ -5,22 +5,22 @@ import dataclasses
 import pytest
 
 from dash_sandboxes import ApptainerConfig, UnsupportedError
-from dash_sandboxes._engines.apptainer import refusals
-from dash_sandboxes._project import Project, Service
-from dash_sandboxes._resolve import resolve
+from dash_sandboxes._engines.apptainer import unsupported
+from dash_sandboxes._loading.resolve import resolve
+from dash_sandboxes._model.project import Project, Service
 from tests.clusters.helpers import compose
 
-LISTED = refusals.HONOURED | refusals.PARTLY_HONOURED | refusals.WITHOUT_EFFECT
+LISTED = unsupported.HONOURED | unsupported.PARTLY_HONOURED | unsupported.WITHOUT_EFFECT
 FIELDS = {field.name for field in dataclasses.fields(Service)}
 
 
 def check(service):
-    refusals.only_service(Project(services={"default": service}))
+    unsupported.only_service(Project(services={"default": service}))
 
 
 def check_compose(top=None, **service):
     mapping = compose(**service) | (top or {})
-    refusals.only_service(resolve(mapping, ApptainerConfig).project)
+    unsupported.only_service(resolve(mapping, ApptainerConfig).project)
 
 
 def test_every_listed_field_exists():
@@ -69,4 +69,4 @@ def test_a_lone_service_on_an_internal_network_is_offline():
 def test_several_services_are_refused():
     services = {name: Service(name=name) for name in ("default", "database")}
     with pytest.raises(UnsupportedError, match="default, database"):
-        refusals.only_service(Project(services=services))
+        unsupported.only_service(Project(services=services))

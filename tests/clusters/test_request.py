@@ -3,10 +3,10 @@
 import pytest
 
 from dash_sandboxes import ConfigError, SlurmConfig
-from dash_sandboxes._engines.slurm import allotment, request
+from dash_sandboxes._engines.slurm import granted, request
 from dash_sandboxes._engines.slurm.request import Resources
-from dash_sandboxes._project import Gpus, Limits, Service
-from dash_sandboxes._resolve import resolve
+from dash_sandboxes._loading.resolve import resolve
+from dash_sandboxes._model.project import Gpus, Limits, Service
 
 MIB = 1 << 20
 GPU = {
@@ -75,19 +75,19 @@ def test_the_memory_ceiling_is_the_lowest_above_us(tmp_path, line, folder, file)
     (step / file).write_text("max\n")
     (step.parent / file).write_text("4096\n")
     (tmp_path / "membership").write_text(f"2:cpu:/other\n{line}\n")
-    assert allotment.memory_ceiling(tmp_path / "membership", tmp_path) == 4096
+    assert granted.memory_ceiling(tmp_path / "membership", tmp_path) == 4096
 
 
 @pytest.mark.parametrize(("ceiling", "left"), [(192 * MIB, None), (float("inf"), 64 * MIB)])
 def test_apptainer_is_left_only_the_limit_that_slurm_does_not_enforce(monkeypatch, ceiling, left):
-    monkeypatch.setattr(allotment, "memory_ceiling", lambda: ceiling)
+    monkeypatch.setattr(granted, "memory_ceiling", lambda: ceiling)
     service = Service(name="default", limits=Limits(memory=64 * MIB))
-    fitted = allotment.fit(service, "apptainer", Resources(cpus=1, memory_mib=192, gpus=0))
+    fitted = granted.fit(service, "apptainer", Resources(cpus=1, memory_mib=192, gpus=0))
     assert fitted.limits.memory == left
 
 
 def test_podman_gets_the_gpus_that_slurm_granted(monkeypatch):
     monkeypatch.setenv("SLURM_STEP_GPUS", "2,3")
     service = Service(name="default", gpus=(Gpus(ids=("0", "1")),))
-    fitted = allotment.fit(service, "podman", Resources(cpus=1, memory_mib=None, gpus=2))
+    fitted = granted.fit(service, "podman", Resources(cpus=1, memory_mib=None, gpus=2))
     assert fitted.gpus[0].ids == ("2", "3")

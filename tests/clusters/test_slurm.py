@@ -21,7 +21,7 @@ from dash_sandboxes import (
     SlurmSandboxEnvironment,
     UnsupportedError,
 )
-from dash_sandboxes._loop import call_sync
+from dash_sandboxes._runtime.loop import call_sync
 from tests import support
 from tests.clusters.cluster import CPUS_PER_NODE
 from tests.clusters.helpers import (
@@ -75,7 +75,7 @@ async def test_the_queue_is_shown_and_is_not_start_up_time(busybox, full_node, c
     caplog.set_level(logging.INFO, "dash_sandboxes")
     timeouts = []
     monkeypatch.setattr(
-        "dash_sandboxes._sandbox.startup._start_timeout", lambda: timeouts.append("began") or 600
+        "dash_sandboxes._core.startup._start_timeout", lambda: timeouts.append("began") or 600
     )
     box = Sandbox(SlurmConfig(image=busybox, srun_args=("--nodelist=n1",)))
     start = asyncio.create_task(box.start())

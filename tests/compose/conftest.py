@@ -3,7 +3,7 @@ import textwrap
 
 import pytest
 
-from dash_sandboxes._compose import examine, load_file
+from dash_sandboxes._loading.compose import examine, load_file
 
 
 @pytest.fixture(autouse=True)

@@ -10,7 +10,7 @@ import os
 import re
 from pathlib import Path
 
-from dash_sandboxes._project import Service
+from dash_sandboxes._model.project import Service
 from tests import support
 
 PROJECT = "oracle"

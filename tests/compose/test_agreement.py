@@ -5,8 +5,8 @@ import random
 
 import pytest
 
-from dash_sandboxes._compose import examine, load_file
 from dash_sandboxes._errors import ConfigError
+from dash_sandboxes._loading.compose import examine, load_file
 from tests import support
 from tests.compose.generated import Generator
 from tests.compose.oracle import assert_agrees, compose_config

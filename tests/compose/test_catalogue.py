@@ -4,7 +4,7 @@ import pytest
 from click.testing import CliRunner
 
 from dash_sandboxes._cli import main
-from dash_sandboxes._compose import examine
+from dash_sandboxes._loading.compose import examine
 from tests.compose.catalogue import compose_files, metadata_for, names_a_default_service
 from tests.compose.oracle import assert_agrees, compose_config
 

@@ -6,7 +6,7 @@ import pytest
 from click.testing import CliRunner
 
 from dash_sandboxes._cli import main
-from dash_sandboxes._file_names import CONFIG_FILES
+from dash_sandboxes._loading.file_names import CONFIG_FILES
 from tests import support
 
 

@@ -8,8 +8,14 @@ from inspect_ai._util.error import PrerequisiteError
 from inspect_ai.util import ComposeConfig
 from inspect_ai.util._sandbox.docker import mounts as docker_mounts
 
-from dash_sandboxes._compose import examine, load_file, load_files, load_mapping, needs_metadata
 from dash_sandboxes._errors import ConfigError
+from dash_sandboxes._loading.compose import (
+    examine,
+    load_file,
+    load_files,
+    load_mapping,
+    needs_metadata,
+)
 from tests.compose.oracle import PROJECT, compose_config
 
 UNSAFE = "x-inspect_docker_sandbox: {unsafe_allow_writable_host_mounts: true}\n"

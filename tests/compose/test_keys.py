@@ -9,10 +9,11 @@ import yaml
 from click.testing import CliRunner
 
 from dash_sandboxes._cli import main
-from dash_sandboxes._compose import load_file, load_mapping, reference
-from dash_sandboxes._compose.documents import parse_yaml
 from dash_sandboxes._errors import ConfigError
+from dash_sandboxes._loading.compose import load_file, load_mapping
+from dash_sandboxes._loading.compose.documents import parse_yaml
 from tests import support
+from tests.compose import key_reference as reference
 
 HERE = Path(__file__).parent
 KEYS = dict(reference.all_keys())

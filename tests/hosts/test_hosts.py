@@ -103,7 +103,7 @@ def test_losing_the_service_is_our_failure_and_not_the_sandboxs(busybox_image):
     program = f"""
         from dash_sandboxes import SandboxError, SyncSandbox
         (box := SyncSandbox({busybox_image!r})).start()
-        print("ready", _reaper.run_id(), flush=True)
+        print("ready", reaper.run_id(), flush=True)
         for command in ("sleep 70006", "true"):
             try:
                 print(box.exec(command), flush=True)

@@ -5,9 +5,9 @@ import pydantic
 import pytest
 
 from dash_sandboxes import ApptainerConfig, ConfigError, OutsideEndpoint, PodmanConfig
-from dash_sandboxes._project import Healthcheck
-from dash_sandboxes._resolve import resolve
-from dash_sandboxes._sandbox.health import probe_of
+from dash_sandboxes._core.health import probe_of
+from dash_sandboxes._loading.resolve import resolve
+from dash_sandboxes._model.project import Healthcheck
 
 
 @pytest.fixture(autouse=True)

@@ -5,7 +5,7 @@ import pytest
 from dash_sandboxes import CommandTimeoutError, PodmanConfig, Sandbox, SandboxError, SyncSandbox
 from dash_sandboxes._channel import calls, connection
 from dash_sandboxes._engines.podman.images import find
-from dash_sandboxes._loop import call
+from dash_sandboxes._runtime.loop import call
 from tests import support
 from tests.channel.helpers import eventually
 

@@ -11,7 +11,7 @@ import pytest
 
 import dash_sandboxes
 from dash_sandboxes import bridge, tools
-from dash_sandboxes._sandbox.process import Output, SyncOutput
+from dash_sandboxes._library.process import Output, SyncOutput
 from dash_sandboxes.tools import inspect as inspect_tools
 from tests.support import ROOT
 

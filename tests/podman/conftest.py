@@ -1,11 +1,11 @@
 import pytest
 
-from dash_sandboxes import _warnings
+from dash_sandboxes._runtime.logs import warn_once
 
 
 @pytest.fixture(autouse=True)
 def warnings_are_new():
-    _warnings.warn_once.cache_clear()
+    warn_once.cache_clear()
 
 
 @pytest.fixture

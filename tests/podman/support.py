@@ -10,13 +10,13 @@ from pathlib import Path
 
 import pytest
 
-from dash_sandboxes import _compose
 from dash_sandboxes._channel.session import GuestSession
-from dash_sandboxes._config import PodmanConfig
+from dash_sandboxes._core.startup import start_services
 from dash_sandboxes._engines import Identity, open_engine
-from dash_sandboxes._project import Build, Project, Service
-from dash_sandboxes._sandbox.startup import start_services
-from dash_sandboxes._session import Command
+from dash_sandboxes._loading import compose as _compose
+from dash_sandboxes._model.configs import PodmanConfig
+from dash_sandboxes._model.project import Build, Project, Service
+from dash_sandboxes._model.session import Command
 from tests import support
 
 

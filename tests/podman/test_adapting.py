@@ -9,7 +9,7 @@ import pytest
 
 from dash_sandboxes._engines.podman import host, limits, networks
 from dash_sandboxes._errors import EngineError, UnsupportedError
-from dash_sandboxes._project import Limits, Network
+from dash_sandboxes._model.project import Limits, Network
 from tests import support
 from tests.podman.support import compose, local, one_service, rootful, running
 

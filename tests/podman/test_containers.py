@@ -7,10 +7,11 @@ from pathlib import Path
 import pytest
 
 from dash_sandboxes._channel.session import GuestSession
-from dash_sandboxes._engines.podman import attach, cli, snapshots
+from dash_sandboxes._engines.podman import attach, snapshots
+from dash_sandboxes._engines.podman.client import commands as cli
 from dash_sandboxes._errors import ConfigError, EngineError, ImageError
-from dash_sandboxes._project import Limits
-from dash_sandboxes._session import Command
+from dash_sandboxes._model.project import Limits
+from dash_sandboxes._model.session import Command
 from tests import support
 from tests.podman.support import (
     build_project,

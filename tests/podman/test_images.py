@@ -7,9 +7,9 @@ import subprocess
 
 import pytest
 
-from dash_sandboxes._engines.podman import references
+from dash_sandboxes._engines.podman import image_names
 from dash_sandboxes._errors import ConfigError, EngineError, ImageError, UnsupportedError
-from dash_sandboxes._project import Build, Project, Secret, Service
+from dash_sandboxes._model.project import Build, Project, Secret, Service
 from tests import support
 from tests.podman.support import (
     KIND,
@@ -42,13 +42,13 @@ DIGEST = "sha256:" + "a" * 64
     ],
 )
 def test_names_mean_what_they_do_under_docker(written, meant):
-    assert references.spellings(written) == meant
+    assert image_names.spellings(written) == meant
 
 
 @pytest.mark.parametrize("written", ["", "Python", "--help", "a b", "docker-archive:/x.tar", "/x"])
 def test_other_names_are_refused(written):
     with pytest.raises(ImageError, match="is not the name of an image"):
-        references.spellings(written)
+        image_names.spellings(written)
 
 
 @pytest.fixture(scope="module")

@@ -10,11 +10,11 @@ from pathlib import Path
 import pytest
 import pytest_asyncio
 
-from dash_sandboxes import _project
+from dash_sandboxes._core import health, startup
 from dash_sandboxes._engines import podman as engine_package
 from dash_sandboxes._errors import ConfigError, StartupError, UnsupportedError
-from dash_sandboxes._project import Gpus, Limits, Mount, Secret
-from dash_sandboxes._sandbox import health, startup
+from dash_sandboxes._model import project as _project
+from dash_sandboxes._model.project import Gpus, Limits, Mount, Secret
 from tests.podman.support import (
     compose,
     inspected,

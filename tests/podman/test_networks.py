@@ -12,7 +12,7 @@ import pytest_asyncio
 
 from dash_sandboxes._engines import Identity
 from dash_sandboxes._errors import StartupError, UnsupportedError
-from dash_sandboxes._project import Port
+from dash_sandboxes._model.project import Port
 from tests.podman.support import (
     compose,
     leftovers,

@@ -7,9 +7,9 @@ import shutil
 
 import pytest
 
+from dash_sandboxes._core import health
 from dash_sandboxes._errors import ConfigError, StartupError
-from dash_sandboxes._project import Healthcheck
-from dash_sandboxes._sandbox import health
+from dash_sandboxes._model.project import Healthcheck
 from tests.podman.support import build_project, compose, leftovers, running
 
 IDLE = "image: BUSYBOX, network_mode: none, command: sleep infinity"

@@ -3,7 +3,7 @@ import contextlib
 import pytest
 
 from dash_sandboxes import PodmanSandboxEnvironment
-from dash_sandboxes._loop import call_sync
+from dash_sandboxes._runtime.loop import call_sync
 
 TRANSPORT = "_DASH_SANDBOXES_TRANSPORT"
 

@@ -16,7 +16,7 @@ from inspect_ai.util import (
 )
 
 from dash_sandboxes import EngineError, PodmanConfig, PodmanSandboxEnvironment
-from dash_sandboxes._providers.inspect_internals import PrerequisiteError
+from dash_sandboxes._inspect.private_names import PrerequisiteError
 from tests import support
 from tests.provider.conftest import environments
 

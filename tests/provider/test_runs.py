@@ -12,7 +12,7 @@ from inspect_ai.solver import solver
 from inspect_ai.util import sandbox
 
 from dash_sandboxes import OutsideEndpoint, PodmanConfig
-from dash_sandboxes._providers import run as provider_run
+from dash_sandboxes._inspect import run as provider_run
 from tests import support
 
 
@@ -109,7 +109,7 @@ from inspect_ai.util import SandboxEnvironment, sandboxenv
 @sandboxenv(name="podman")
 class Rival(SandboxEnvironment): ...
 
-import dash_sandboxes._providers.registry
+import dash_sandboxes._inspect.registry
 print(*[name for name in sys.modules if name.startswith("dash_sandboxes.")])
 """
 

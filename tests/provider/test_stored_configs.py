@@ -5,7 +5,7 @@ import json
 import pytest
 from inspect_ai.util import SandboxEnvironmentSpec
 
-from dash_sandboxes._config import FORMAT_VERSION
+from dash_sandboxes._model.configs import FORMAT_VERSION
 from tests.support import ROOT
 
 STORED = [

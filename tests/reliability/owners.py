@@ -11,8 +11,8 @@ import psutil
 
 from tests import support
 
-PRELUDE = "import os, sys\nfrom pathlib import Path\nfrom dash_sandboxes import _reaper\n"
-EPILOGUE = "\nprint('ready', _reaper.run_id(), flush=True)\nsys.stdin.read()\n"
+PRELUDE = "import os, sys\nfrom pathlib import Path\nfrom dash_sandboxes._runtime import reaper\n"
+EPILOGUE = "\nprint('ready', reaper.run_id(), flush=True)\nsys.stdin.read()\n"
 
 
 class Owner(subprocess.Popen):

@@ -8,8 +8,8 @@ from tests.reliability.owners import Owner
 PROGRAM = """
     from dash_sandboxes import PodmanConfig, _loop
     from dash_sandboxes._engines import Identity, open_engine
-    from dash_sandboxes._resolve import resolve
-    from dash_sandboxes._sandbox.running import RunningProject
+    from dash_sandboxes._loading.resolve import resolve
+    from dash_sandboxes._core.sandbox import RunningProject
 
     async def start():
         resolved = resolve({config!r}, PodmanConfig)
@@ -18,7 +18,7 @@ PROGRAM = """
         if {later!r}:
             await project.keep()
 
-    _loop.call_sync(start())
+    call_sync(start())
 """
 _SERVICE = {"image": support.BUSYBOX, "command": "sleep 100000", "working_dir": "/var"}
 STACK = {

@@ -95,7 +95,7 @@ def test_the_next_run_sweeps_a_build_that_was_killed_with_everything_else(tmp_pa
         for process in [*reversed(builders), step]:
             process.kill()
     assert support.leftovers() != before
-    with Owner("_reaper.temp_dir()"):
+    with Owner("reaper.temp_dir()"):
         support.wait_until(lambda: support.leftovers() == before)
 
 

@@ -4,9 +4,10 @@ import json
 
 import pytest
 
-from dash_sandboxes import _loop, _reaper
 from dash_sandboxes._engines import Identity
 from dash_sandboxes._engines.podman import inventory, resources
+from dash_sandboxes._runtime import reaper
+from dash_sandboxes._runtime.loop import call_sync
 from tests import support
 
 V1 = json.loads((support.ROOT / "tests/fixtures/reliability/labels-v1.json").read_text())
@@ -20,7 +21,7 @@ def row(name, labels=V1):
 def test_labels_are_still_written_in_version_1():
     identity = Identity(name=PROJECT, task="ctf", sample="web-1", epoch="2")
     written = inventory.labels(identity, "attacker", default=True, working_dir="/home/agent")
-    assert written == V1 | {"dash-sandboxes.run": _reaper.run_id()}
+    assert written == V1 | {"dash-sandboxes.run": reaper.run_id()}
     assert set(inventory.LABEL_KEYS) == set(written)
 
 
@@ -57,7 +58,7 @@ def test_any_sample_id_can_be_a_label(busybox_image, no_leftovers):
         await resources.remove(resources.run_here, groups)
         return groups
 
-    (group,) = _loop.call_sync(keep_find_remove())
+    (group,) = call_sync(keep_find_remove())
     assert group.label("task") == "a_b=_c_"
     assert group.label("sample").startswith("é __[31m_xxx")
     assert group.kept

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from dash_sandboxes._reaper import owner, run_id
+from dash_sandboxes._runtime.reaper import owner, run_id
 from tests import support
 
 PARTS = ("host", "boot", "namespace", "pid", "started", "random")
@@ -18,7 +18,9 @@ def changed(run, **parts):
 
 @pytest.fixture
 def child():
-    program = "from dash_sandboxes._reaper import run_id; print(run_id(), flush=True); input()"
+    program = (
+        "from dash_sandboxes._runtime.reaper import run_id; print(run_id(), flush=True); input()"
+    )
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen([sys.executable, "-c", program], **pipes) as process:
         process.run = process.stdout.readline().strip()
@@ -51,7 +53,9 @@ def test_a_pid_from_another_host_or_container_proves_nothing(elsewhere):
 
 def test_a_run_in_another_pid_namespace_cannot_call_us_dead():
     support.require_isolated()
-    program = f"from dash_sandboxes._reaper.owner import liveness; print(liveness({run_id()!r}))"
+    program = (
+        f"from dash_sandboxes._runtime.reaper.owner import liveness; print(liveness({run_id()!r}))"
+    )
     unshare = ["unshare", "--user", "--map-root-user", "--pid", "--fork", "--mount-proc"]
     assert support.run(*unshare, sys.executable, "-c", program).stdout == "unknown\n"
 

@@ -9,15 +9,16 @@ import sys
 
 import pytest
 
-from dash_sandboxes import _loop
-from dash_sandboxes._reaper import actions, ledger, run_id
-from dash_sandboxes._reaper.owner import started_at
+from dash_sandboxes._core import reaping
+from dash_sandboxes._runtime.loop import call_sync
+from dash_sandboxes._runtime.reaper import run_id, tickets
+from dash_sandboxes._runtime.reaper.owner import started_at
 from tests import support
 from tests.reliability.owners import Owner, is_running
 from tests.reliability.test_owner import changed
 
 LEDGER_V1 = support.ROOT / "tests/fixtures/reliability/ledger-v1"
-MAKE = "_reaper.remove_path({0!r}); Path({0!r}).mkdir()"
+MAKE = "reaper.remove_path({0!r}); Path({0!r}).mkdir()"
 
 
 @pytest.fixture(autouse=True)
@@ -31,14 +32,14 @@ def runs(tmp_path, monkeypatch):
 def test_a_signal_to_the_group_leaves_nothing(tmp_path, runs, number):
     program = """
         import subprocess
-        print(_reaper.temp_dir())
-        _reaper.remove_path("made"); Path("made/deep").mkdir(parents=True)
-        _reaper.run_command(["sh", "-c", 'echo "$WORD" >> "$0"', os.getcwd() + "/ran"],
+        print(reaper.temp_dir())
+        reaper.remove_path("made"); Path("made/deep").mkdir(parents=True)
+        reaper.run_command(["sh", "-c", 'echo "$WORD" >> "$0"', os.getcwd() + "/ran"],
                             {"WORD": "once"})
         stubborn = "trap '' TERM; sleep 600 & echo $!; wait"
         child = subprocess.Popen(["sh", "-c", stubborn], start_new_session=True,
                                  stdout=subprocess.PIPE, text=True)
-        _reaper.end_process(child.pid, grace=0.1)
+        reaper.end_process(child.pid, grace=0.1)
         print(child.pid, child.stdout.readline())
     """
     with Owner(program) as owner:
@@ -52,14 +53,14 @@ def test_a_signal_to_the_group_leaves_nothing(tmp_path, runs, number):
 
 
 def test_what_was_released_stays(tmp_path):
-    with Owner("_reaper.remove_path('kept').release(); Path('kept').mkdir();" + MAKE.format("x")):
+    with Owner("reaper.remove_path('kept').release(); Path('kept').mkdir();" + MAKE.format("x")):
         pass
     assert (tmp_path / "kept").exists()
     assert not (tmp_path / "x").exists()
 
 
 def test_a_clean_exit_needs_no_reaper(runs):
-    with Owner("print(_reaper.temp_dir())") as owner:
+    with Owner("print(reaper.temp_dir())") as owner:
         owner.kill_reaper()
         owner.stdin.close()
         assert owner.wait() == 0
@@ -73,14 +74,14 @@ def test_the_next_run_sweeps_if_the_reaper_died_and_spares_a_live_run(tmp_path):
         with Owner(MAKE.format("dead")) as dead:
             dead.kill_reaper()
         assert (tmp_path / "dead").exists()
-        with Owner("_reaper.temp_dir()"):
+        with Owner("reaper.temp_dir()"):
             support.wait_until(lambda: not (tmp_path / "dead").exists())
-        assert _loop.call_sync(actions.sweep()) == []
+        assert call_sync(reaping.sweep()) == []
         assert (tmp_path / "live").exists()
 
 
 def test_a_reaper_that_was_killed_is_replaced(tmp_path):
-    program = MAKE.format("first") + "\nprint('ready', _reaper.run_id(), flush=True); input()\n"
+    program = MAKE.format("first") + "\nprint('ready', reaper.run_id(), flush=True); input()\n"
     with Owner(program + MAKE.format("second")) as owner:
         owner.kill_reaper()
         print(file=owner.stdin, flush=True)
@@ -101,11 +102,11 @@ def test_the_reaper_survives_the_signals_that_end_a_job(tmp_path):
 def test_a_forked_child_neither_delays_the_reaper_nor_shares_its_ledger(tmp_path):
     program = """
         import time
-        ticket = _reaper.remove_path("parent"); Path("parent").mkdir()
+        ticket = reaper.remove_path("parent"); Path("parent").mkdir()
         if (pid := os.fork()) == 0:
             os.setsid()
             ticket.release()
-            _reaper.remove_path("child"); Path("child").mkdir()
+            reaper.remove_path("child"); Path("child").mkdir()
             time.sleep(600)
         print(pid)
     """
@@ -121,7 +122,7 @@ def test_a_forked_child_neither_delays_the_reaper_nor_shares_its_ledger(tmp_path
 
 def test_a_process_that_took_over_the_pid_is_not_signalled():
     with Owner("") as bystander:
-        with Owner(f"_reaper.register('process', pid={bystander.pid}, started=1, grace=0)"):
+        with Owner(f"reaper.register('process', pid={bystander.pid}, started=1, grace=0)"):
             pass
         assert bystander.poll() is None
 
@@ -130,19 +131,19 @@ def test_a_pid_from_before_a_reboot_is_not_signalled():
     """Pids and start times both count from the boot, so they can repeat together."""
     with Owner("") as bystander:
         fields = {"pid": bystander.pid, "started": started_at(bystander.pid), "grace": 5}
-        folder = ledger.folder_of(changed(run_id(), boot="0" * 12))
-        ledger.write(folder / "1.json", "process", fields)
-        assert _loop.call_sync(actions.sweep()) == []
+        folder = tickets.folder_of(changed(run_id(), boot="0" * 12))
+        tickets.write(folder / "1.json", "process", fields)
+        assert call_sync(reaping.sweep()) == []
         assert bystander.poll() is None
     assert not folder.exists()
 
 
 def test_another_users_ledger_is_not_carried_out(tmp_path, monkeypatch):
     """As under `sudo -E`, which would run the user's commands as root, on root's store."""
-    folder = ledger.folder_of(changed(run_id(), started="1"))
-    ledger.write(folder / "1.json", "command", {"argv": ["touch", "ran"], "env": {}})
+    folder = tickets.folder_of(changed(run_id(), started="1"))
+    tickets.write(folder / "1.json", "command", {"argv": ["touch", "ran"], "env": {}})
     monkeypatch.setattr(os, "geteuid", lambda: folder.stat().st_uid + 1)
-    assert _loop.call_sync(actions.sweep()) == []
+    assert call_sync(reaping.sweep()) == []
     assert not (tmp_path / "ran").exists()
     assert (folder / "1.json").exists()
 
@@ -168,7 +169,7 @@ def test_a_sweep_removes_an_image_from_its_own_store(tmp_path, monkeypatch):
     with Owner(program) as owner:
         owner.kill_reaper()
     monkeypatch.setenv("CONTAINER_HOST", f"unix://{tmp_path}/the-next-runs")
-    assert _loop.call_sync(actions.sweep()) == []
+    assert call_sync(reaping.sweep()) == []
     assert (tmp_path / "said").read_text() == f"rmi image, {tmp_path}, local\n"
 
 
@@ -176,8 +177,8 @@ def test_links_are_not_followed_and_closed_folders_go(unprivileged):
     folder = unprivileged.mkdtemp()
     program = """
         Path("theirs").mkdir(); Path("theirs/file").touch(); Path("theirs").chmod(0o555)
-        _reaper.remove_path("link"); Path("link").symlink_to("theirs")
-        _reaper.remove_path("tree"); Path("tree/a/b").mkdir(parents=True)
+        reaper.remove_path("link"); Path("link").symlink_to("theirs")
+        reaper.remove_path("tree"); Path("tree/a/b").mkdir(parents=True)
         Path("tree/a/link").symlink_to("../../theirs"); Path("tree/a/b/file").touch()
         Path("tree/a/b").chmod(0); Path("tree/a").chmod(0o500)
     """
@@ -188,13 +189,13 @@ def test_links_are_not_followed_and_closed_folders_go(unprivileged):
 
 
 def test_a_ticket_that_failed_is_tried_again(tmp_path, runs):
-    with Owner(f"_reaper.run_command([{str(tmp_path / 'later')!r}]);" + MAKE.format("made")):
+    with Owner(f"reaper.run_command([{str(tmp_path / 'later')!r}]);" + MAKE.format("made")):
         pass
     assert not (tmp_path / "made").exists()
-    (failure,) = _loop.call_sync(actions.sweep())
+    (failure,) = call_sync(reaping.sweep())
     assert "later" in failure
     (tmp_path / "later").symlink_to("/bin/true")
-    assert _loop.call_sync(actions.sweep()) == []
+    assert call_sync(reaping.sweep()) == []
     assert list(runs.iterdir()) == []
 
 
@@ -204,7 +205,7 @@ def test_a_version_1_ledger_is_carried_out_and_a_later_format_is_left(tmp_path):
     (tmp_path / "newer").mkdir()
     (folder / "000000008.json").write_text('{"format": 2, "kind": "path", "path": "newer"}')
     (folder / "000000009.json").write_text('{"format": 1, "ki')
-    assert _loop.call_sync(actions.reap(folder)) == []
+    assert call_sync(reaping.reap(folder)) == []
     assert not (tmp_path / "folder").exists()
     assert (tmp_path / "from-the-command").exists()
     assert (tmp_path / "newer").exists()
@@ -214,10 +215,10 @@ def test_a_version_1_ledger_is_carried_out_and_a_later_format_is_left(tmp_path):
 def test_tickets_are_still_written_in_version_1(runs):
     program = """
         from dash_sandboxes._engines.podman import resources
-        _reaper.end_process(999999999)
+        reaper.end_process(999999999)
         resources.watch(resources.Store(("true",), {"HOME": "/", "API_KEY": "secret"}))
-        _reaper.run_command(["true"])
-        _reaper.remove_path("folder")
+        reaper.run_command(["true"])
+        reaper.remove_path("folder")
     """
 
     def shapes(folder):
@@ -230,7 +231,7 @@ def test_tickets_are_still_written_in_version_1(runs):
 
 
 def test_a_state_folder_that_cannot_be_made_is_a_clear_error():
-    program = "from dash_sandboxes import _reaper; _reaper.temp_dir()"
+    program = "from dash_sandboxes._runtime import reaper; reaper.temp_dir()"
     done = support.run(
         sys.executable, "-c", program, env={"XDG_STATE_HOME": "/dev/null/x"}, check=False
     )
@@ -240,7 +241,7 @@ def test_a_state_folder_that_cannot_be_made_is_a_clear_error():
 
 def test_the_reaper_imports_nothing_heavy():
     program = (
-        "import sys, dash_sandboxes._reaper.actions, dash_sandboxes._engines.podman.resources;"
+        "import sys, dash_sandboxes._core.reaping, dash_sandboxes._engines.podman.resources;"
         "print(*sys.modules)"
     )
     loaded = set(support.run(sys.executable, "-c", program).stdout.split())

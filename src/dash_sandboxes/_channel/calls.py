@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from .._engines import Container
 from .._errors import EngineError
-from .._loop import background
+from .._runtime.loop import background
 from .connection import Connection
 from .exchange import Exchange, Sink, ignore_output
 from .frames import MAX_REQUEST, Frame, Operation, Stage, ToGuest, ToHost, request

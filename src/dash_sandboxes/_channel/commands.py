@@ -6,8 +6,8 @@ import asyncio
 import errno
 
 from .._errors import CommandTimeoutError
-from .._loop import background, mark_seen
-from .._session import Command, Completed
+from .._model.session import Command, Completed
+from .._runtime.loop import background, mark_seen
 from .calls import Call, Calls, Outcome
 from .errnos import os_error
 from .exchange import Exchange

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from .._engines import Stream
 from .._errors import EngineError, ProtocolError, SandboxError
-from .._loop import background
+from .._runtime.loop import background
 from .exchange import Exchange, Sink, ignore_output
 from .frames import (
     INPUT_WINDOW,

@@ -10,8 +10,8 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 
 from .._errors import CommandTimeoutError, OutputLimitError, SandboxLostError
-from .._loop import background, uninterrupted
-from .._session import FileInfo
+from .._model.session import FileInfo
+from .._runtime.loop import background, uninterrupted
 from . import trees
 from .calls import Call, Calls
 from .errnos import os_error

@@ -14,9 +14,9 @@ from .._errors import (
     SandboxLostError,
     UnknownUserError,
 )
-from .._loop import background, mark_seen
-from .._redact import printable_lines
-from .._warnings import logger
+from .._runtime.logs import logger
+from .._runtime.loop import background, mark_seen
+from .._runtime.redact import printable_lines
 from .connection import Connection
 
 _GREETING_SECONDS = 180.0

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 
 from .._engines import Container
 from .._errors import StartupError
-from .._session import Command, Completed
+from .._model.session import Command, Completed
 from .calls import NO_RESPONSE_SECONDS, Calls
 from .commands import Spawned, run_command
 from .files import Files

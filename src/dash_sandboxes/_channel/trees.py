@@ -17,8 +17,8 @@ from collections.abc import Generator, Iterator
 from pathlib import Path
 from typing import Literal
 
-from .._session import FileInfo
-from .._warnings import logger
+from .._model.session import FileInfo
+from .._runtime.logs import logger
 from .frames import MAX_DATA, bad_frame
 
 ENTRY = struct.Struct("<IQqI")

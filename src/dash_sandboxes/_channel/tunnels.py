@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from .._errors import EndpointError
-from .._loop import background
-from .._warnings import logger
+from .._runtime.logs import logger
+from .._runtime.loop import background
 from .connection import Connection
 from .errnos import os_error
 from .exchange import Exchange

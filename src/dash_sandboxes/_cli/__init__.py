@@ -39,7 +39,7 @@ class _LazyGroup(click.Group):
         try:
             return super().invoke(ctx)
         except SandboxError as error:
-            from .._redact import printable
+            from .._runtime.redact import printable
 
             raise click.ClickException(printable(str(error), keep="\n\t")) from error
 

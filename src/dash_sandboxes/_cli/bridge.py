@@ -8,7 +8,7 @@ from pathlib import Path
 
 import click
 
-from .._redact import printable
+from .._runtime.redact import printable
 from .output import json_option, print_json
 
 FORMAT_VERSION = 1
@@ -57,11 +57,11 @@ def command(
     CONFIG is an image, a compose file or a Dockerfile.
     """
     from .. import ApptainerConfig, PodmanConfig, SlurmConfig, SyncSandbox
-    from .._bridge.binding import binding_path
-    from .._bridge.server import check_vacant
-    from .._config import ContainerConfig
-    from .._resolve import resolve
+    from .._loading.resolve import resolve
+    from .._model.configs import ContainerConfig
     from ..bridge import BridgeServer
+    from ..bridge._protocol.binding import binding_path
+    from ..bridge._server.serving import check_vacant
 
     check_vacant(binding_path(binding_dir, user_id))  # before a build that may take minutes
     kinds: list[type[ContainerConfig]] = [PodmanConfig, ApptainerConfig, SlurmConfig]

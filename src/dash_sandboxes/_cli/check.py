@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from .._file_names import config_in, is_dockerfile
-from .._redact import printable
+from .._loading.file_names import config_in, is_dockerfile
+from .._runtime.redact import printable
 from .output import json_option, print_json
 
 if TYPE_CHECKING:
-    from .._compose import Examination
-    from .._compose.nodes import Fault
+    from .._loading.compose import Examination
+    from .._loading.compose.nodes import Fault
 
 FORMAT_VERSION = 1
 
@@ -49,8 +49,8 @@ def command(files: tuple[Path, ...], metadata: tuple[str, ...], as_json: bool) -
 
 
 def _check(path: Path, metadata: dict[str, str] | None) -> Examination:
-    from .._compose.checking import check_compose_file, check_dockerfile
-    from .._resolve import resolve
+    from .._loading.compose.checking import check_compose_file, check_dockerfile
+    from .._loading.resolve import resolve
 
     if is_dockerfile(path):
         return check_dockerfile(path, lambda file: resolve(file).project)

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 import click
 
 from .._errors import EngineError
-from .._redact import printable
+from .._runtime.loop import call_sync
+from .._runtime.redact import printable
 from .output import json_option, print_json
 from .ps import describe, sandboxes
 
@@ -28,9 +29,9 @@ def command(names: tuple[str, ...], kept: bool, dry_run: bool, as_json: bool) ->
 
     With NAMES, remove only those Podman sandboxes, even if they are kept or in use.
     """
-    from .. import _loop
+    from .._core import reaping
     from .._engines.podman import inventory
-    from .._reaper import actions, ledger
+    from .._runtime.reaper import tickets
 
     failures: list[str] = []
     # Someone who can use only Apptainer or Slurm can still have ledgers to sweep.
@@ -46,9 +47,9 @@ def command(names: tuple[str, ...], kept: bool, dry_run: bool, as_json: bool) ->
     else:
         chosen = [group for group in groups if not group.in_use and (kept or not group.kept)]
     spared = [] if names else [group for group in groups if group not in chosen]
-    ledgers = [] if names else ledger.abandoned()
+    ledgers = [] if names else tickets.abandoned()
     if not dry_run:
-        failures += _loop.call_sync(actions.sweep()) if ledgers else []
+        failures += call_sync(reaping.sweep()) if ledgers else []
         ledgers = [folder for folder in ledgers if not folder.exists()]
         chosen = _remove(chosen, failures)
     runs = [folder.name for folder in ledgers]
@@ -69,11 +70,10 @@ def command(names: tuple[str, ...], kept: bool, dry_run: bool, as_json: bool) ->
 
 def _remove(groups: list[Group], failures: list[str]) -> list[Group]:
     """Give those that are gone, and add to `failures` why the others are not."""
-    from .. import _loop
     from .._engines.podman import resources
 
     try:
-        _loop.call_sync(resources.remove(resources.run_here, groups))
+        call_sync(resources.remove(resources.run_here, groups))
     except EngineError as error:
         failures.append(error.problem)
         left = {group.name for group in sandboxes()}

@@ -9,9 +9,10 @@ from collections.abc import Callable
 
 import click
 
-from .._checks import Check
 from .._errors import SandboxError
-from .._redact import printable
+from .._model.checks import Check
+from .._runtime.loop import call_sync
+from .._runtime.redact import printable
 from .output import json_option, print_json
 
 FORMAT_VERSION = 1
@@ -20,7 +21,7 @@ _PACKAGES = {
     "podman": "_engines.podman",
     "apptainer": "_engines.apptainer",
     "slurm": "_engines.slurm",
-    "bridge": "_bridge",
+    "bridge": "bridge._client",
 }
 _COLOURS = {"ok": "green", "warn": "yellow", "fail": "red", "skip": "cyan"}
 _NAME_WIDTH = 16
@@ -45,7 +46,6 @@ def command(provider: str, image: str | None, as_json: bool) -> None:
 
     Exits with 1 if a check fails. A warning means that only some tasks will not work.
     """
-    from .. import _loop
 
     if image is not None and provider != "podman":
         raise click.UsageError("--image is for the podman provider.")
@@ -56,7 +56,7 @@ def command(provider: str, image: str | None, as_json: bool) -> None:
         if not as_json:
             _print(check)
 
-    _loop.call_sync(_examine(provider, image, report))
+    call_sync(_examine(provider, image, report))
     passed = not any(check.status == "fail" for check in checks)
     if as_json:
         described = [dataclasses.asdict(check) for check in checks]

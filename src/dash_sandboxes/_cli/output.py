@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 
 import click
 
-from .._redact import printable
+from .._runtime.redact import printable
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from .._runtime.loop import call_sync
 from .output import json_option, print_json, print_table
 
 if TYPE_CHECKING:
@@ -30,14 +31,13 @@ def command(as_json: bool) -> None:
 
 
 def sandboxes() -> list[Group]:
-    from .. import _loop
     from .._engines.podman import inventory, resources
 
-    return _loop.call_sync(inventory.find(resources.run_here))
+    return call_sync(inventory.find(resources.run_here))
 
 
 def describe(group: Group) -> dict[str, object]:
-    from .._reaper.owner import pid_of
+    from .._runtime.reaper.owner import pid_of
 
     return {
         "name": group.name,
@@ -58,7 +58,7 @@ def describe(group: Group) -> dict[str, object]:
 
 
 def _row(group: Group) -> list[str]:
-    from .._reaper.owner import pid_of
+    from .._runtime.reaper.owner import pid_of
 
     states = [each.state for each in group.of_kind("container")]
     owner: str = group.owner

@@ -9,7 +9,7 @@ from pathlib import Path
 import click
 
 from .._errors import ConfigError
-from .._redact import printable
+from .._runtime.redact import printable
 from .output import json_option, print_json
 
 _SUMMARY_VERSION = 1

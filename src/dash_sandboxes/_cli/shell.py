@@ -32,7 +32,7 @@ def command(name: str | None, new: str | None, service: str | None, user: str | 
         raise SystemExit(_enter(name, service, user))
     if name is not None:
         raise click.UsageError("Give NAME or --new, not both.")
-    from .._sandbox import SyncSandbox
+    from .._library import SyncSandbox
 
     with SyncSandbox(new) as box:
         code = _enter(box.id, service, user)

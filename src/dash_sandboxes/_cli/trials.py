@@ -10,10 +10,10 @@ import time
 from collections.abc import AsyncIterator, Sequence
 from typing import NamedTuple
 
-from .._checks import Check
-from .._config import PodmanConfig
 from .._errors import CommandTimeoutError, SandboxError
-from .._sandbox import Sandbox
+from .._library import Sandbox
+from .._model.checks import Check
+from .._model.configs import PodmanConfig
 
 _GIVE_AN_IMAGE = "Run `dash-sandboxes doctor --image busybox`, which pulls about 2 MB."
 _PATIENCE = 15.0

@@ -14,10 +14,10 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import TYPE_CHECKING, Literal, Protocol
 
-from .._project import Healthcheck, Project, Service
+from .._model.project import Healthcheck, Project, Service
 
 if TYPE_CHECKING:
-    from .._config import ContainerConfig
+    from .._model.configs import ContainerConfig
 
 # "auto" builds each `build` once a process; "force" without the cache; "never" is prebuilt.
 BuildMode = Literal["auto", "force", "never"]
@@ -184,7 +184,7 @@ class Engine(Protocol):
 
 
 def capabilities(provider: str) -> Capabilities:
-    package = "dash_sandboxes._bridge" if provider == "bridge" else f"{__name__}.{provider}"
+    package = "dash_sandboxes.bridge._client" if provider == "bridge" else f"{__name__}.{provider}"
     declared: Capabilities = importlib.import_module(package).CAPABILITIES
     return declared
 

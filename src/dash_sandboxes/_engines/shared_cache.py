@@ -8,7 +8,7 @@ import hashlib
 from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 
-from .._paths import try_lock
+from .._runtime.paths import try_lock
 
 
 def key_of(*parts: object) -> str:

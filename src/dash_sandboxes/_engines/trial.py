@@ -8,9 +8,10 @@ import os
 from collections.abc import AsyncIterator
 
 from .._errors import EngineError
-from .._paths import cache_dir
-from .._project import Limits, Project, Service
-from . import Deployment, Engine, Identity, programs
+from .._model.project import Limits, Project, Service
+from .._runtime.paths import cache_dir
+from .._runtime.processes import host_errors
+from . import Deployment, Engine, Identity
 
 _NO_LIMITS = Limits()
 
@@ -19,7 +20,7 @@ _NO_LIMITS = Limits()
 async def trial_sandbox(engine: Engine, limits: Limits = _NO_LIMITS) -> AsyncIterator[Deployment]:
     """It has started, and its guest has spoken."""
     image = cache_dir("empty-image")
-    with programs.host_errors(f"write to {image}"):
+    with host_errors(f"write to {image}"):
         (image / "etc").mkdir(exist_ok=True)
     service = Service(
         name="default",

@@ -14,7 +14,7 @@ import tempfile
 from pathlib import Path
 
 from .._errors import EngineError
-from .._paths import cache_dir
+from .._runtime.paths import cache_dir
 
 # /dev is a tmpfs in every container: a mount there leaves no mark on the image or on a snapshot,
 # works on a read-only root, and cannot be moved away.

@@ -12,10 +12,10 @@ from pathlib import Path
 from typing import Any
 
 from .._errors import CommandTimeoutError, EndpointError, EngineError, SandboxLostError
-from .._project import Project
-from .._resolve import Resolved
-from .._sandbox import Sandbox
-from .._warnings import warn_once
+from .._library import Sandbox
+from .._loading.resolve import Resolved
+from .._model.project import Project
+from .._runtime.logs import warn_once
 
 # The harnesses keep all output and have no word for "cut", so this is well above Inspect's limit.
 OUTPUT_LIMIT = 64 * 1024**2

@@ -1,6 +1,6 @@
 """Serve a sandbox over Stella's bridge protocol, and the errors of both its ends."""
 
-from .._bridge.errors import (
+from ._protocol.errors import (
     BindingInUseError,
     BridgeError,
     BridgeLostError,

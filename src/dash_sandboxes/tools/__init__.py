@@ -3,11 +3,11 @@
 `dash_sandboxes.tools.inspect` offers them to Inspect tasks.
 """
 
+from ._builtin.lua import CONTAINERFILE
 from ._core import SandboxToolCore
 from ._ledger import LedgerError
 from ._policy import SandboxToolPolicy
 from ._report import build_sandbox_tool_core_eval
-from ._tools.lua import CONTAINERFILE
 from ._verify import LedgerSummary, read_ledger, verify_ledger
 
 __all__ = [

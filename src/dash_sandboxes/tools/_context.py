@@ -6,7 +6,7 @@ import asyncio
 from typing import Any
 
 from .._errors import NotRunningError
-from .._loop import finish_all
+from .._runtime.loop import finish_all
 from ._environments import Environments
 from ._folder import Folder
 from ._launcher import Launcher

@@ -12,9 +12,10 @@ from typing import Any, Self
 
 import anyio
 
-from .. import _loop
 from .._errors import ConfigError, EngineError, SandboxError
-from .._resolve import Source
+from .._loading.resolve import Source
+from .._runtime.loop import background, call, call_sync
+from ._builtin.manifest import manifest
 from ._context import Context
 from ._launcher import Launcher
 from ._ledger import Ledger
@@ -22,7 +23,6 @@ from ._policy import SandboxToolPolicy
 from ._record import CallRecord
 from ._refusals import Refusal, quoted
 from ._registry import TOOLS, Arguments, Tool
-from ._tools.manifest import manifest
 
 
 class SandboxToolCore:
@@ -98,25 +98,25 @@ class SandboxToolCore:
                 still has its ledger line, with the code `host_failure`.
         """
         with self._recorded(name, args) as (record, args):
-            record.reply = _loop.call_sync(self._context.run(*self._check(record, args)))
+            record.reply = call_sync(self._context.run(*self._check(record, args)))
         return record.reply
 
     async def call_async(self, name: str, args: Mapping[str, Any] | None = None) -> dict[str, Any]:
         """`call`, for asyncio or trio. Cancelling it ends the command, and is recorded."""
         with self._recorded(name, args) as (record, args):
-            record.reply = await _loop.call(self._context.run(*self._check(record, args)))
+            record.reply = await call(self._context.run(*self._check(record, args)))
         return record.reply
 
     def close(self) -> None:
         """Remove every container and snapshot, and flush the ledger to disk. Repeatable."""
         if os.getpid() == self._owner:
-            _loop.call_sync(self._close())
+            call_sync(self._close())
             self._ledger.flush()
 
     async def close_async(self) -> None:
         """`close`, for asyncio or trio. It runs to its end even in a cancelled task."""
         with anyio.CancelScope(shield=True):
-            await _loop.call(self._close())
+            await call(self._close())
             await anyio.to_thread.run_sync(self._ledger.flush)
 
     def __enter__(self) -> Self:
@@ -134,7 +134,7 @@ class SandboxToolCore:
     async def _close(self) -> None:
         if self._closing is None:
             atexit.unregister(self.close)
-            self._closing = _loop.background(self._context.close())
+            self._closing = background(self._context.close())
         await asyncio.shield(self._closing)
 
     def _check(self, record: CallRecord, args: object) -> tuple[Tool, Arguments]:

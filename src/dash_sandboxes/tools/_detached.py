@@ -8,9 +8,9 @@ import secrets
 from collections.abc import AsyncIterable
 from typing import Any
 
-from .. import _loop
 from .._errors import SandboxError
-from .._sandbox import Process
+from .._library import Process
+from .._runtime.loop import background, uninterrupted
 from ._folder import Folder
 from ._refusals import Refusal
 
@@ -27,7 +27,7 @@ class Detached:
         self._paths = paths
         self._limit = limit
         self._returncode: int | None = None
-        self._task = _loop.background(self._follow())
+        self._task = background(self._follow())
 
     @classmethod
     async def start(cls, folder: Folder, argv: list[str], limit: int) -> Detached:
@@ -38,7 +38,7 @@ class Detached:
                 await folder.write(path, b"")
             return cls(folder, await folder.box.spawn(argv), paths, limit)
         except BaseException:
-            await _loop.uninterrupted(folder.discard(*paths))
+            await uninterrupted(folder.discard(*paths))
             raise
 
     @property

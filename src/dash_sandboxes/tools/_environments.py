@@ -7,12 +7,11 @@ import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from .. import _loop
 from .._engines import Snapshot, open_engine
 from .._errors import SandboxError
-from .._loop import finish_all
-from .._sandbox import temporary_snapshot
-from .._warnings import logger
+from .._library import temporary_snapshot
+from .._runtime.logs import logger
+from .._runtime.loop import finish_all, uninterrupted
 from ._detached import Detached
 from ._folder import Folder
 from ._launcher import Launcher
@@ -113,7 +112,7 @@ class Environments:
             except BaseException:
                 environment.running = True
                 raise
-            await _loop.uninterrupted(environment.end())
+            await uninterrupted(environment.end())
             return stop_snapshot(name)
 
     async def close(self) -> None:

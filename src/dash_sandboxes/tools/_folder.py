@@ -15,11 +15,11 @@ from collections.abc import AsyncIterator, Iterator, Mapping
 from pathlib import PurePosixPath
 from typing import cast
 
-from .. import _loop
 from .._channel.session import GuestSession
 from .._errors import SandboxError
-from .._sandbox import Sandbox, session_of
-from .._session import FileInfo
+from .._library import Sandbox, session_of
+from .._model.session import FileInfo
+from .._runtime.loop import uninterrupted
 from ._refusals import Refusal, quoted
 
 
@@ -122,7 +122,7 @@ class Folder:
             yield draft, made
             await self._session.rename(str(draft), str(target), user=None)
         except BaseException:
-            await _loop.uninterrupted(self._undo(made))
+            await uninterrupted(self._undo(made))
             raise
 
     async def _undo(self, made: set[PurePosixPath]) -> None:

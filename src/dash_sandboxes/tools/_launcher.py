@@ -9,13 +9,13 @@ import secrets
 from collections.abc import AsyncIterator
 from pathlib import Path
 
-from .. import _loop
-from .._config import BridgeConfig, ContainerConfig, PodmanConfig
 from .._engines import Snapshot, capabilities
 from .._errors import ConfigError, EngineError, StartupError
-from .._project import Mount, Service
-from .._resolve import Resolved, Source, resolve
-from .._sandbox import Sandbox
+from .._library import Sandbox
+from .._loading.resolve import Resolved, Source, resolve
+from .._model.configs import BridgeConfig, ContainerConfig, PodmanConfig
+from .._model.project import Mount, Service
+from .._runtime.loop import uninterrupted
 from ._folder import Folder
 from ._policy import SandboxToolPolicy
 from ._refusals import AGENT_ERRORS
@@ -98,7 +98,7 @@ class Launcher:
             await box.start()
             yield await Folder.open(box)
         except BaseException as error:
-            await _loop.uninterrupted(box.stop())
+            await uninterrupted(box.stop())
             if isinstance(error, AGENT_ERRORS):
                 # No call has run in this container yet, so this is no answer to one.
                 raise StartupError(f"The sandbox failed as it started: {error}") from error

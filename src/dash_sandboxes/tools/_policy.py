@@ -6,7 +6,7 @@ from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from .._config import Positive, Text
+from .._model.configs import Positive, Text
 
 Count = Annotated[int, Field(ge=0, strict=True)]
 

@@ -17,7 +17,7 @@ from inspect_ai.solver import Generate, Solver, TaskState, chain, solver
 from inspect_ai.tool import Tool, ToolDef, ToolParams
 
 from .._errors import ConfigError
-from .._resolve import Source
+from .._loading.resolve import Source
 from ._core import SandboxToolCore
 from ._policy import SandboxToolPolicy
 from ._registry import TOOLS

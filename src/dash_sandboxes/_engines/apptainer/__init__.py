@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from .. import Capabilities, Engine
 
 if TYPE_CHECKING:
-    from ..._config import ContainerConfig
+    from ..._model.configs import ContainerConfig
 
 CAPABILITIES = Capabilities(
     builds=True, other_users=True, reopen=True, limits=True, streams=True, shell=True

@@ -6,13 +6,13 @@ import contextlib
 import re
 import shutil
 
-from ..._checks import Check
 from ..._errors import SandboxError, UnsupportedError
-from ..._project import Limits
-from ..._warnings import logger
-from .. import programs
+from ..._model.checks import Check
+from ..._model.project import Limits
+from ..._runtime.logs import logger
+from ..._runtime.processes import run_process
 from ..trial import trial_sandbox
-from . import cli
+from . import commands
 from .engine import LIMITS_REMEDY, SCRATCH_REMEDY, ApptainerEngine, scratch_root
 from .subordinate_ids import has_other_users
 
@@ -32,18 +32,18 @@ async def run_checks() -> list[Check]:
         checks.append(await _limits())
     except SandboxError as error:
         fix = "Apptainer needs unprivileged user namespaces, and Linux 5.11 or FUSE."
-        remedy = fix if error.remedy in (None, cli.DOCTOR) else error.remedy
+        remedy = fix if error.remedy in (None, commands.DOCTOR) else error.remedy
         checks.append(Check("Sandbox", "fail", error.problem, remedy))
     return checks
 
 
 async def _version() -> Check:
-    result = await programs.run(cli.program(), "--version", timeout=60)
+    result = await run_process(commands.program(), "--version", timeout=60)
     if not (found := re.search(r"(\d+)\.(\d+)\S*", result.stdout)):
         return Check("Apptainer", "fail", result.complaint, "Install it again.")
     if (int(found[1]), int(found[2])) < _OLDEST:
         return Check("Apptainer", "fail", found[0], "Install Apptainer 1.3 or later.")
-    return Check("Apptainer", "ok", f"{found[0]} at {cli.program()}")
+    return Check("Apptainer", "ok", f"{found[0]} at {commands.program()}")
 
 
 def _users() -> Check:

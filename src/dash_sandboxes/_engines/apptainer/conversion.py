@@ -14,13 +14,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from ... import _loop
 from ..._errors import ImageError
-from ..._paths import cache_dir
-from .. import Progress, programs
-from ..podman import transfer
+from ..._runtime.loop import uninterrupted
+from ..._runtime.paths import cache_dir
+from ..._runtime.processes import host_errors, run_process
+from .. import Progress, podman_images
 from ..shared_cache import key_of, locked
-from . import cli, removal
+from . import commands, removal
 from .image import FORMAT, Image, write_record
 from .subordinate_ids import as_namespace_root, has_other_users, subordinate_ids
 
@@ -41,7 +41,7 @@ def cached(source: Source) -> Image | None:
 
 async def convert(source: Source, progress: Progress, *, again: bool = False) -> Image:
     link = _link_of(source)
-    with programs.host_errors(
+    with host_errors(
         f"write to the image cache {link.parent}", "Set XDG_CACHE_HOME to a folder with room."
     ):
         if not again and (image := cached(source)):
@@ -76,7 +76,7 @@ async def _add_entry(source: Source, link: Path) -> None:
         (work / "link").symlink_to(entry.name)
         (work / "link").replace(link)
     finally:
-        await _loop.uninterrupted(removal.delete(work))
+        await uninterrupted(removal.delete(work))
         ticket.release()
 
 
@@ -84,14 +84,14 @@ async def _unpack(source: Source, work: Path) -> str:
     """Fill `work`/entry, and give a digest that tells this version of the source from others."""
     address, rootfs = source.address, work / "entry" / "rootfs"
     if source.kind == "podman":
-        await transfer.save(address, work / "image.tar")
+        await podman_images.save(address, work / "image.tar")
         address = "docker-archive:image.tar"
     (work / "tmp").mkdir()
     # The user's registry settings apply. The layers are kept only until we have read the config.
     env = {name: value for name, value in os.environ.items() if not _changes_the_build(name)}
     env |= {"APPTAINER_CACHEDIR": str(work / "layers"), "APPTAINER_TMPDIR": str(work / "tmp")}
-    build = (cli.program(), "--quiet", "build", "--sandbox", str(rootfs), address)
-    result = await programs.run(*build, env=env, cwd=work, timeout=None)
+    build = (commands.program(), "--quiet", "build", "--sandbox", str(rootfs), address)
+    result = await run_process(*build, env=env, cwd=work, timeout=None)
     if not result.ok:
         raise ImageError(
             f"Apptainer could not get the image {source.name}: {result.complaint}",
@@ -132,9 +132,9 @@ def _config_in_layout(layout: Path, source: Source) -> tuple[str, Mapping[str, A
 
 
 async def _config_in_sif(sif: Path) -> Mapping[str, Any] | None:
-    listing = await programs.run(cli.program(), "sif", "list", str(sif))
+    listing = await run_process(commands.program(), "sif", "list", str(sif))
     for number in re.findall(r"^(\d+) .*\|JSON\.Generic", listing.stdout, re.MULTILINE):
-        dumped = await programs.run(cli.program(), "sif", "dump", number, str(sif))
+        dumped = await run_process(commands.program(), "sif", "dump", number, str(sif))
         try:
             found = json.loads(dumped.stdout)
         except ValueError:
@@ -150,5 +150,5 @@ async def _restore_owners(rootfs: Path) -> str | None:
         return None
     if not has_other_users():
         return "this account has no subordinate ids"
-    result = await programs.run(*as_namespace_root("restore-owners", rootfs), timeout=None)
+    result = await run_process(*as_namespace_root("restore-owners", rootfs), timeout=None)
     return None if result.ok else f"the cache cannot hold files of other users ({result.complaint})"

@@ -8,16 +8,18 @@ import os
 import re
 from pathlib import Path
 
-from ... import _loop, _warnings
 from ..._errors import StartupError, UnsupportedError
-from ..._project import Project, Service
-from .. import BuildMode, Container, Deployment, Identity, Progress, Snapshot, programs
-from . import cli, removal, sample_folder
+from ..._model.project import Project, Service
+from ..._runtime.logs import not_enforced
+from ..._runtime.loop import uninterrupted
+from ..._runtime.processes import host_errors
+from .. import BuildMode, Container, Deployment, Identity, Progress, Snapshot
+from . import commands, removal, sample_folder
 from .image import Image
 from .images import Images
 from .instance import Instance
-from .refusals import only_service
 from .subordinate_ids import has_other_users
+from .unsupported import only_service
 
 SCRATCH_REMEDY = "Set APPTAINER_TMPDIR to a folder on a local disk that has room."
 LIMITS_REMEDY = "Apptainer applies none in our user namespace. Slurm or Podman can enforce them."
@@ -30,7 +32,7 @@ def scratch_root() -> Path:
 
 
 def shared_engine() -> ApptainerEngine:
-    cli.program()
+    commands.program()
     return _engine_of(asyncio.get_running_loop())
 
 
@@ -53,7 +55,7 @@ class ApptainerEngine:
         return _Deployment(self, identity)
 
     async def cleanup(self, name: str | None) -> list[str]:
-        with programs.host_errors("list the Apptainer sandboxes"):
+        with host_errors("list the Apptainer sandboxes"):
             links = [link for link in removal.links().iterdir() if name in (None, link.name)]
         for link in links:
             await removal.remove(link)
@@ -89,7 +91,7 @@ class _Deployment:
     async def start(self, service: Service) -> Container:
         image = self._engine.images.known(service)
         folder = scratch_root() / f"dash-sandboxes-{os.urandom(8).hex()}"
-        with programs.host_errors(f"set up the sandbox's files in {folder}", SCRATCH_REMEDY):
+        with host_errors(f"set up the sandbox's files in {folder}", SCRATCH_REMEDY):
             self._link.symlink_to(folder)
             folder.mkdir(mode=0o700)
             setup = sample_folder.fill(folder, service, image)
@@ -100,10 +102,10 @@ class _Deployment:
             await self.keep()
         return self._instance
 
-    async def _launch(self, instance: Instance, service: Service, setup: cli.Setup) -> None:
-        limits, engine = cli.limit_options(service.limits), self._engine
+    async def _launch(self, instance: Instance, service: Service, setup: commands.Setup) -> None:
+        limits, engine = commands.limit_options(service.limits), self._engine
         if limits and not engine.cgroup_complaint:
-            limited = cli.Setup([*setup.options, *limits], setup.binds)
+            limited = commands.Setup([*setup.options, *limits], setup.binds)
             if (complaint := await instance.launch(limited)) is None:
                 return
             if not (cause := re.search("(?im)^(?:.*: )?(.*(cgroup|systemd|dbus).*)$", complaint)):
@@ -111,8 +113,10 @@ class _Deployment:
             engine.cgroup_complaint = cause[1].strip()
             await removal.stop(self._name, None)
         if limits:
-            names = [name for name in cli.LIMIT_FLAGS if getattr(service.limits, name) is not None]
-            _warnings.not_enforced(
+            names = [
+                name for name in commands.LIMIT_FLAGS if getattr(service.limits, name) is not None
+            ]
+            not_enforced(
                 f"Apptainer cannot enforce these limits on this host: {', '.join(names)} "
                 f"({engine.cgroup_complaint}). {LIMITS_REMEDY}"
             )
@@ -120,7 +124,7 @@ class _Deployment:
             raise _start_failure(service, complaint)
 
     async def remove(self) -> None:
-        await _loop.uninterrupted(self._remove())
+        await uninterrupted(self._remove())
 
     async def _remove(self) -> None:
         await removal.remove(self._link, self._instance.init if self._instance else None)
@@ -134,5 +138,5 @@ def _start_failure(service: Service, complaint: str) -> StartupError:
     return StartupError(
         f"Apptainer could not start service {service.name!r}: {complaint}",
         service=service.name,
-        remedy=SCRATCH_REMEDY if "overlay" in complaint else cli.DOCTOR,
+        remedy=SCRATCH_REMEDY if "overlay" in complaint else commands.DOCTOR,
     )

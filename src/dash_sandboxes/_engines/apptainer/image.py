@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from ..._errors import ImageError
-from ..._project import Healthcheck, Service
-from ..image_settings import healthcheck_of, variables_of
+from ..._model.images import healthcheck_of, variables_of
+from ..._model.project import Healthcheck, Service
 from .subordinate_ids import subordinate_ids
 
 FORMAT = 1

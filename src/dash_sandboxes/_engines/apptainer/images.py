@@ -10,9 +10,9 @@ import stat
 from pathlib import Path
 
 from ..._errors import ImageError, UnsupportedError
-from ..._project import Project, Service
-from .. import BuildMode, Progress, programs
-from ..podman import transfer
+from ..._model.project import Project, Service
+from ..._runtime.processes import host_errors
+from .. import BuildMode, Progress, podman_images
 from . import conversion
 from .conversion import Source
 from .image import Image
@@ -36,7 +36,7 @@ class Images:
         async with self._locks[key]:
             image = self._known.get(key)
             if image is None or service.build or not image.rootfs.exists():
-                with programs.host_errors(f"read the image {service.image}"):
+                with host_errors(f"read the image {service.image}"):
                     image = self._known[key] = await _find(service, build, progress)
             return image
 
@@ -46,13 +46,13 @@ def _key(service: Service) -> object:
 
 
 async def _build(service: Service, build: BuildMode, progress: Progress) -> str:
-    if not transfer.is_installed():
+    if not podman_images.is_installed():
         raise UnsupportedError(
             f"Apptainer cannot honour build for service {service.name!r}: that needs Podman.",
             remedy="Build the image elsewhere, and give its SIF file or registry name as `image`.",
         )
     project = Project(services={service.name: service}, default=service.name)
-    return (await transfer.image_ids(project, build, progress))[service.name]
+    return (await podman_images.image_ids(project, build, progress))[service.name]
 
 
 async def _find(service: Service, build: BuildMode, progress: Progress) -> Image:
@@ -71,7 +71,7 @@ async def _find(service: Service, build: BuildMode, progress: Progress) -> Image
 
     only_local = name.startswith("localhost/") or service.pull_policy == "never"
     again = service.pull_policy == "always" and not only_local
-    if not again and not _URI.match(name) and (found := await transfer.local_id(name)):
+    if not again and not _URI.match(name) and (found := await podman_images.local_id(name)):
         return await conversion.convert(Source(name=name, kind="podman", address=found), progress)
     source = Source(name=name, kind="uri", address=name if _URI.match(name) else f"docker://{name}")
     if only_local and not conversion.cached(source):

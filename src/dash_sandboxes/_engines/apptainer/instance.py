@@ -12,12 +12,13 @@ from pathlib import Path
 
 import psutil
 
-from ... import _loop, _warnings
 from ..._errors import EngineError, StartupError, UnknownUserError, UnsupportedError
-from ..._project import Service
-from .. import LOGIN_SHELL, Access, Snapshot, State, Stats, Stream, programs
-from ..programs import Child
-from . import cli, namespace, removal
+from ..._model.project import Service
+from ..._runtime.logs import not_enforced
+from ..._runtime.loop import background, uninterrupted
+from ..._runtime.processes import Child, Result, host_errors, last_lines, run_process
+from .. import LOGIN_SHELL, Access, Snapshot, State, Stats, Stream
+from . import commands, namespace, removal
 from .image import Image
 
 _UNKNOWN_USER = 67  # the guest's exit code
@@ -33,12 +34,12 @@ class Instance:
         self.has_entrypoint = image.has_entrypoint
         self.init: psutil.Process | None = None
         self._folder, self._service, self._image = folder, service, image
-        self._env = cli.environment(folder)
+        self._env = commands.environment(folder)
         self._main: asyncio.Task[int] | None = None
         self._main_has_exited = False
         self._stream_numbers = itertools.count()
 
-    async def launch(self, setup: cli.Setup) -> str | None:
+    async def launch(self, setup: commands.Setup) -> str | None:
         """Start the instance, or give Apptainer's complaint."""
         # For real root, Apptainer's own overlay is sound.
         result, obstacle = await self._start(setup, own_overlay=os.geteuid() != 0), None
@@ -53,16 +54,16 @@ class Instance:
             return "it stopped as soon as it had started"
         # Where the kernel refuses Apptainer too, it turns to FUSE, which has no such fault.
         if obstacle and re.search(r"^\S+ / overlay (?!\S*userxattr)", mounts, re.MULTILINE):
-            _warnings.not_enforced(
+            not_enforced(
                 "In Apptainer sandboxes on this host, deleting a folder of the image will fail, "
                 f"because we cannot mount their files ourselves ({obstacle}). That needs user "
                 "namespaces for Python too, and APPTAINER_TMPDIR on a local disk."
             )
         return None
 
-    async def _start(self, setup: cli.Setup, *, own_overlay: bool) -> programs.Result:
-        command = cli.start_command(self.name, self._folder, setup, own_overlay=own_overlay)
-        return await _loop.uninterrupted(programs.run(*command, env=self._env, cwd=self._folder))
+    async def _start(self, setup: commands.Setup, *, own_overlay: bool) -> Result:
+        command = commands.start_command(self.name, self._folder, setup, own_overlay=own_overlay)
+        return await uninterrupted(run_process(*command, env=self._env, cwd=self._folder))
 
     async def start_service(self) -> None:
         service, command = self._service, self._image.command_of(self._service)
@@ -74,17 +75,21 @@ class Instance:
             else:
                 self.makes_working_dir = True
         if folders:
-            mkdir = cli.guest_command(self.name, "0", "init", "--", "mkdir", "-p", "--", *folders)
-            if not (result := await programs.run(*mkdir, env=self._env)).ok:
+            mkdir = commands.guest_command(
+                self.name, "0", "init", "--", "mkdir", "-p", "--", *folders
+            )
+            if not (result := await run_process(*mkdir, env=self._env)).ok:
                 raise StartupError(
                     f"Cannot make {', '.join(folders)} in the sandbox: {result.complaint}",
                     service=service.name,
                 )
         if command:
-            self._main = _loop.background(self._outlive(self._start_main(command)))
+            self._main = background(self._outlive(self._start_main(command)))
 
     def _start_main(self, command: list[str]) -> Child:
-        argv = cli.guest_command(self.name, self.user, "init", "--", *command, cwd=self.working_dir)
+        argv = commands.guest_command(
+            self.name, self.user, "init", "--", *command, cwd=self.working_dir
+        )
         stdin = Path(os.devnull)
         if self._service.stdin_open:
             stdin = self._folder / "stdin"
@@ -102,9 +107,9 @@ class Instance:
 
     async def open_stream(self, user: str | None) -> Stream:
         user = user or self.user
-        argv = cli.guest_command(self.name, user, "serve", "0")
+        argv = commands.guest_command(self.name, user, "serve", "0")
         log = self._folder / f"guest-{next(self._stream_numbers)}.log"
-        with programs.host_errors("open a stream into the sandbox"), log.open("wb") as stderr:
+        with host_errors("open a stream into the sandbox"), log.open("wb") as stderr:
             ours, theirs = socket.socketpair()
             with theirs, contextlib.ExitStack() as on_failure:
                 on_failure.callback(ours.close)
@@ -115,7 +120,7 @@ class Instance:
         async def finish() -> str:
             if not await child.exits_within(1):
                 await child.end(1)
-            complaint = programs.last_lines(log)
+            complaint = last_lines(log)
             with contextlib.suppress(OSError):
                 log.unlink()
             if child.returncode == _UNKNOWN_USER:
@@ -148,11 +153,11 @@ class Instance:
         return 137
 
     async def logs(self) -> str:
-        return programs.last_lines(self._folder / "log")
+        return last_lines(self._folder / "log")
 
     async def access(self, user: str | None) -> Access:
         shell = ("init", "--", "/bin/sh", "-c", LOGIN_SHELL)
-        command = cli.guest_command(self.name, user or self.user, *shell, cwd=self.working_dir)
+        command = commands.guest_command(self.name, user or self.user, *shell, cwd=self.working_dir)
         variables = [f"{name}={value}" for name, value in self._env.items()]
         return Access(shell=("env", "-i", "TERM=xterm", *variables, *command))
 

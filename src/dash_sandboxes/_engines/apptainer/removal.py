@@ -14,10 +14,10 @@ from pathlib import Path
 
 import psutil
 
-from ... import _reaper
 from ..._errors import EngineError
-from ..._paths import state_dir
-from .. import programs
+from ..._runtime import reaper
+from ..._runtime.paths import state_dir
+from ..._runtime.processes import host_errors, run_process
 from .subordinate_ids import as_namespace_root
 
 _STOP_WAIT = 30.0
@@ -28,8 +28,8 @@ def links() -> Path:
     return state_dir(f"apptainer-{os.uname().nodename}")
 
 
-def register(path: Path) -> _reaper.Ticket:
-    return _reaper.run_command([sys.executable, "-P", "-m", __name__, str(path)])
+def register(path: Path) -> reaper.Ticket:
+    return reaper.run_command([sys.executable, "-P", "-m", __name__, str(path)])
 
 
 def is_running(process: psutil.Process) -> bool:
@@ -74,15 +74,15 @@ async def stop(name: str, init: psutil.Process | None) -> None:
 
 
 async def delete(folder: Path) -> None:
-    if os.path.lexists(folder) and not (await programs.run("rm", "-rf", "--", str(folder))).ok:
+    if os.path.lexists(folder) and not (await run_process("rm", "-rf", "--", str(folder))).ok:
         # It holds closed folders, or files of the sandbox's other users.
-        result = await programs.run(*as_namespace_root("delete", folder))
+        result = await run_process(*as_namespace_root("delete", folder))
         if not result.ok:
             raise EngineError(f"Cannot delete {folder}: {result.complaint}")
 
 
 async def remove(link: Path, init: psutil.Process | None = None) -> None:
-    with programs.host_errors(f"remove the sandbox {link.name}"):
+    with host_errors(f"remove the sandbox {link.name}"):
         with contextlib.suppress(FileNotFoundError):
             # First, so that a run which is using it sees that its commands did not do this.
             (link.readlink() / "pid").unlink()

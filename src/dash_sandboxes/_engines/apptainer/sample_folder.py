@@ -8,14 +8,14 @@ from pathlib import Path
 
 import psutil
 
-from ... import _warnings
 from ..._errors import ConfigError, UnsupportedError
 from ..._guest import guest_folder
-from ..._project import Service
+from ..._model.project import Service
+from ..._runtime.logs import not_enforced
 from ..shared_cache import key_of
-from .cli import GUEST, Bind, Setup
+from .commands import GUEST, Bind, Setup
 from .image import Image
-from .refusals import can_set
+from .unsupported import can_set
 
 _DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
@@ -86,7 +86,7 @@ def _exports(values: Mapping[str, str]) -> list[str]:
 def _image_variables(image: Image) -> str:
     usable = {name: value for name, value in image.variables.items() if can_set(name)}
     if lost := sorted(image.variables.keys() - usable.keys()):
-        _warnings.not_enforced(f"Apptainer cannot set these variables of the image: {lost}.")
+        not_enforced(f"Apptainer cannot set these variables of the image: {lost}.")
     return "\n".join(_exports(usable)) + "\n"
 
 

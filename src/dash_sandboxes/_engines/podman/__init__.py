@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from .. import Capabilities, Container, Engine
 
 if TYPE_CHECKING:
-    from ..._config import ContainerConfig
+    from ..._model.configs import ContainerConfig
 
 CAPABILITIES = Capabilities(
     several_services=True,

@@ -8,8 +8,9 @@ from collections.abc import Mapping
 
 from ..._errors import ConfigError
 from ..._guest import GUEST_PATH
-from ..._project import Service
-from . import cli, limits, mounts, networks, privileges
+from ..._model.project import Service
+from . import limits, mounts, networks, privileges
+from .client import commands as cli
 from .host import Host
 from .images import Image
 from .names import Names

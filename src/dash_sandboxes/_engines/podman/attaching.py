@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from ..._errors import EngineError
 from ..._guest import GUEST_DIR, GUEST_PATH
-from ..._project import Limits, Port, Service
-from . import cli, guest, images
+from ..._model.project import Limits, Port, Service
+from . import guest, images
+from .client import commands as cli
 from .container import PodmanContainer, inspect
 from .engine import store_of
 from .host import Host, probe

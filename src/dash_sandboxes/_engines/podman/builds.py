@@ -10,15 +10,17 @@ import tempfile
 from dataclasses import asdict
 from pathlib import Path
 
-from ... import _reaper
 from ..._errors import ConfigError, EngineError, ImageError, UnsupportedError
-from ..._project import Build, Service
-from ..._redact import hider
+from ..._model.project import Build, Service
+from ..._runtime import reaper
+from ..._runtime.once import Once
+from ..._runtime.redact import hider
 from .. import Progress
-from . import cli, dockerfile, images, in_flight, limits, references, settings, variables
+from . import dockerfile, image_names, images, limits, settings, variables
+from .client import commands as cli
+from .client import in_flight
 from .host import Host
 from .images import Image, Images
-from .once import Once
 from .privileges import DOCKER_CAPABILITIES, runtime_flags
 
 _IMAGE_CONTEXT = "docker-image://"
@@ -49,7 +51,7 @@ class Builds:
             progress(f"Building the image of service {service.name!r}")
             job = _Job(self._host, self._images, service, build, progress)
             try:
-                folder = Path(tempfile.mkdtemp(dir=_reaper.temp_dir()))
+                folder = Path(tempfile.mkdtemp(dir=reaper.temp_dir()))
                 try:
                     return await job.run(folder, force=force, runtime=runtime)
                 finally:
@@ -106,7 +108,7 @@ class _Job:
     async def run(self, folder: Path, *, force: bool, runtime: str | None) -> Image:
         build, service = self._build, self._service
         name = service.image or f"dash-sandboxes-build:{_digest(service)}"
-        tags = [references.spellings(tag)[0] for tag in (name, *build.tags)]
+        tags = [image_names.spellings(tag)[0] for tag in (name, *build.tags)]
         arguments = variables.for_build(build.args)
         flags = [
             # The OCI format drops SHELL and HEALTHCHECK.

@@ -10,11 +10,12 @@ from pathlib import Path
 
 import psutil
 
-from ..._checks import Check
 from ..._errors import EngineError, SandboxError
 from ..._guest import guest_folder
-from ..._project import Attachment, Network, Project, Service
-from . import cli, networks
+from ..._model.checks import Check
+from ..._model.project import Attachment, Network, Project, Service
+from . import networks
+from .client import commands as cli
 from .host import Host, cgroups_are_hybrid, describe, read_info
 
 _USUAL_IDS = 65536

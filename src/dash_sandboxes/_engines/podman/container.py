@@ -11,10 +11,11 @@ from typing import Any
 
 from ..._errors import EngineError, SandboxLostError, UnsupportedError
 from ..._guest import GUEST_PATH
-from ..._project import Healthcheck, Service
-from ..._redact import hider
+from ..._model.project import Healthcheck, Service
+from ..._runtime.redact import hider
 from .. import Access, PublishedPort, Snapshot, State, Stats, Stream
-from . import cli, networks, streams, usage
+from . import networks, streams, usage
+from .client import commands as cli
 from .host import Host
 from .images import Image
 from .shell import shell_command

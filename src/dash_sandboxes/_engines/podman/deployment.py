@@ -10,12 +10,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ... import _loop, _reaper
 from ..._errors import EngineError, StartupError
-from ..._project import Project, Service
-from ..._redact import hider
+from ..._model.project import Project, Service
+from ..._runtime import reaper
+from ..._runtime.loop import background, finish_all, uninterrupted
+from ..._runtime.redact import hider
 from .. import Identity
-from . import arguments, cli, guest, mounts, networks, privileges, resources, settings, variables
+from . import arguments, guest, mounts, networks, privileges, resources, settings, variables
+from .client import commands as cli
 from .container import PodmanContainer
 from .images import Image
 from .names import Names
@@ -53,7 +55,7 @@ class PodmanDeployment:
         self._project, self._identity, self._images = project, identity, images
         self._names = Names(project, identity.name)
         self._ticket = resources.watch(cli.store())
-        self._folder = _reaper.temp_dir() / identity.name
+        self._folder = reaper.temp_dir() / identity.name
         # What we made or tried to make, in order.
         self._services: list[Service] = []
         self._networks: list[str] = []
@@ -80,7 +82,7 @@ class PodmanDeployment:
             labels = arguments.label_flags({**volume.labels, **ours})
             flags += map(self._for_volume, labels)
             commands.append(self._create("volume", *flags, self._volumes[-1]))
-        await _loop.uninterrupted(_loop.finish_all(*commands))
+        await uninterrupted(finish_all(*commands))
 
     def _for_volume(self, label_flag: str) -> str:
         """Before 4.6, Podman splits a volume's labels at commas."""
@@ -191,10 +193,10 @@ class PodmanDeployment:
             )
 
     async def remove(self) -> None:
-        removal = _loop.background(self._remove())
+        removal = background(self._remove())
         _removals.add(removal)
         removal.add_done_callback(_removals.discard)
-        await _loop.uninterrupted(_loop.finish_all(removal))
+        await uninterrupted(finish_all(removal))
 
     async def _remove(self) -> None:
         async with self._removing:

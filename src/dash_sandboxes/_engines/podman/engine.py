@@ -8,10 +8,11 @@ import graphlib
 from dataclasses import replace
 
 from ..._errors import ImageError, SandboxError
-from ..._project import Project, Service
+from ..._model.project import Project, Service
 from .. import BuildMode, Identity, Progress, Snapshot
-from . import arguments, cli, guest, mounts, networks, privileges, resources, variables
+from . import arguments, guest, mounts, networks, privileges, resources, variables
 from .builds import Builds
+from .client import commands as cli
 from .deployment import PodmanDeployment
 from .host import Host, probe
 from .images import Image, Images

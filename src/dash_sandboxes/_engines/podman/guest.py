@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from ..._errors import EngineError
 from ..._guest import GUEST_DIR, guest_folder, packaged_guest
-from . import cli, mounts
+from ..._runtime.once import Once
+from . import mounts
+from .client import commands as cli
 from .host import Host
-from .once import Once
 
 _images: Once[str] = Once()
 

@@ -15,9 +15,10 @@ from pathlib import Path
 from typing import Any
 
 from ..._errors import EngineError
-from ..._paths import cache_dir
-from . import cli, settings
-from .once import Once
+from ..._runtime.once import Once
+from ..._runtime.paths import cache_dir
+from . import settings
+from .client import commands as cli
 
 OLDEST = (4, 3)
 _CGROUPS = Path("/sys/fs/cgroup")

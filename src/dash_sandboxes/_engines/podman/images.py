@@ -11,12 +11,14 @@ from pathlib import Path
 from typing import Any
 
 from ..._errors import ImageError
-from ..._project import Healthcheck
+from ..._model.images import healthcheck_of, variables_of
+from ..._model.project import Healthcheck
+from ..._runtime.once import Once
 from .. import Progress
-from ..image_settings import healthcheck_of, variables_of
-from . import cli, in_flight, references, resources
+from . import image_names, resources
+from .client import commands as cli
+from .client import in_flight
 from .host import Host
-from .once import Once
 
 EMPTIED_LABEL = f"{resources.PREFIX}snapshot.emptied"
 # The OCI format of a snapshot has no place for a health check. Hexadecimal needs no quoting.
@@ -80,7 +82,7 @@ def _from_label(text: str) -> dict[str, Any]:
 
 async def find(reference: str, platform: str | None = None) -> Image | None:
     """The image in the store that Docker would take for this name."""
-    args = ("image", "inspect", *references.spellings(reference))
+    args = ("image", "inspect", *image_names.spellings(reference))
     result = await cli.run(*args, check=False, repeatable=True)
     # It lists those that it found, in the order given, and complains of the others.
     found = cli.parse(result) if result.stdout.strip() else []
@@ -105,7 +107,7 @@ class Images:
     ) -> Image:
         """`policy` is "missing", "always" or "never"."""
         self._notice_changes()
-        key = (references.spellings(reference)[0], platform, policy)
+        key = (image_names.spellings(reference)[0], platform, policy)
         known = self._pulled if policy == "always" else self._found
         return await known.get(key, lambda: _obtain(reference, platform, policy, progress))
 
@@ -119,11 +121,11 @@ class Images:
     def remember(self, image: Image) -> None:
         """We have just made this image, and know what it holds."""
         self._notice_changes()
-        self._found.results[references.spellings(image.names[0])[0], None, "never"] = image
+        self._found.results[image_names.spellings(image.names[0])[0], None, "never"] = image
 
     def forget(self, reference: str) -> None:
         """We have given this name to another image, or found that this id is gone."""
-        name = references.spellings(reference)[0]
+        name = image_names.spellings(reference)[0]
         for known in (self._found.results, self._pulled.results):
             for key, image in list(known.items()):
                 if name in (image.id, *image.names) or (isinstance(key, tuple) and key[0] == name):
@@ -131,9 +133,9 @@ class Images:
 
 
 async def _obtain(reference: str, platform: str | None, policy: str, progress: Progress) -> Image:
-    name = references.spellings(reference)[-1]
+    name = image_names.spellings(reference)[-1]
     # No registry holds these, and podman would try port 443 of this host for the first kind.
-    only_local = name.startswith("localhost/") or references.is_id(name)
+    only_local = name.startswith("localhost/") or image_names.is_id(name)
     if policy != "always" or only_local:
         if image := await find(reference, platform):
             return image

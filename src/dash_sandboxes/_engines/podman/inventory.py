@@ -15,11 +15,11 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, Literal
 
-from ... import _reaper
 from ..._errors import EngineError
-from ..._reaper.owner import Liveness, liveness
+from ..._runtime import reaper
+from ..._runtime.reaper.owner import Liveness, liveness
 from .. import Identity
-from .in_flight import Run
+from .client.in_flight import Run
 
 LABEL_FORMAT = "1"
 PREFIX = "dash-sandboxes."
@@ -98,7 +98,7 @@ def labels(
     values = {
         "format": LABEL_FORMAT,
         "project": identity.name,
-        "run": _reaper.run_id(),
+        "run": reaper.run_id(),
         "task": identity.task,
         "sample": identity.sample,
         "epoch": identity.epoch,

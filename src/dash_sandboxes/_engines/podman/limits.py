@@ -7,8 +7,8 @@ import resource
 from collections.abc import Mapping
 from pathlib import Path
 
-from ..._project import Limits
-from ..._warnings import not_enforced
+from ..._model.project import Limits
+from ..._runtime.logs import not_enforced
 from .host import Host
 
 # Field of `Limits`: its Compose key, its flag and the cgroup controller that enforces it.

@@ -10,8 +10,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from ..._errors import ConfigError
-from ..._project import Mount, Secret, Service
-from . import cli
+from ..._model.project import Mount, Secret, Service
+from .client import commands as cli
 from .host import Host
 from .names import Names
 

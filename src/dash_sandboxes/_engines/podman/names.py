@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from ..._project import Project
+from ..._model.project import Project
 
 # The key of the network that stands in for Docker's shared bridge, so that samples stay apart.
 BRIDGE = ".bridge"

@@ -12,9 +12,10 @@ from pathlib import Path
 import psutil
 
 from ..._errors import UnsupportedError
-from ..._project import Attachment, Network, Port, Project, Service
-from ..._warnings import not_enforced
-from . import cli, settings
+from ..._model.project import Attachment, Network, Port, Project, Service
+from ..._runtime.logs import not_enforced
+from . import settings
+from .client import commands as cli
 from .host import Host
 from .names import BRIDGE, Names
 

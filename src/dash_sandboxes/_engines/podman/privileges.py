@@ -5,8 +5,8 @@ from __future__ import annotations
 from pathlib import Path
 
 from ..._errors import UnsupportedError
-from ..._project import Gpus, Service
-from ..._warnings import not_enforced
+from ..._model.project import Gpus, Service
+from ..._runtime.logs import not_enforced
 from . import settings
 from .host import Host, find_program
 

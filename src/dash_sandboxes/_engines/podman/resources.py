@@ -10,11 +10,11 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from ... import _reaper
 from ..._errors import EngineError
+from ..._runtime import reaper
 from .. import Identity
-from . import in_flight
-from .in_flight import Run as Run
+from .client import in_flight
+from .client.in_flight import Run as Run
 from .inventory import KEEP_SUFFIX, Group, Kind, find, named
 from .inventory import LABEL_KEYS as LABEL_KEYS
 from .inventory import PREFIX as PREFIX
@@ -69,7 +69,7 @@ class Store:
 
 async def run_here(arguments: Sequence[str]) -> str:
     """A `Run` for the CLI. Unlike `cli.run` it starts no reaper, so looking sweeps nothing."""
-    from . import cli
+    from .client import commands as cli
 
     return await cli.store().run(arguments)
 
@@ -82,22 +82,22 @@ def _selects_store(variable: str) -> bool:
     return variable in _STORE_VARIABLES
 
 
-def watch(store: Store) -> _reaper.Ticket:
+def watch(store: Store) -> reaper.Ticket:
     """Call before making a project, building or pulling; release once it is removed, kept or done.
 
     While a ticket is out, our death ends the commands in flight (see `in_flight`) and removes
     every project of this run that is not kept.
     """
     env = {name: value for name, value in store.env.items() if _selects_store(name)}
-    return _reaper.register("podman", argv=list(store.argv), env=dict(sorted(env.items())))
+    return reaper.register("podman", argv=list(store.argv), env=dict(sorted(env.items())))
 
 
-def watch_image(store: Store, image: str) -> _reaper.Ticket:
+def watch_image(store: Store, image: str) -> reaper.Ticket:
     """Call before making a temporary image; release once it is removed."""
     env = {name: value for name, value in store.env.items() if _selects_store(name)}
     # The run that sweeps may be set up for another store.
     unset = [word for name in _STORE_VARIABLES if name not in env for word in ("-u", name)]
-    return _reaper.run_command(["/usr/bin/env", *unset, *store.argv, "rmi", image], env)
+    return reaper.run_command(["/usr/bin/env", *unset, *store.argv, "rmi", image], env)
 
 
 async def keep(run: Run, identity: Identity) -> None:

@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..._errors import EngineError
-from ..._paths import cache_dir
+from ..._runtime.paths import cache_dir
 
 if TYPE_CHECKING:
     from .host import Host

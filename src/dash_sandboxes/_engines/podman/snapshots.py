@@ -9,10 +9,11 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
-from ... import _reaper
 from ..._errors import ConfigError, ImageError
+from ..._runtime import reaper
 from .. import Snapshot
-from . import cli, resources
+from . import resources
+from .client import commands as cli
 from .images import EMPTIED_LABEL, HEALTHCHECK_LABEL, Image, Images
 
 if TYPE_CHECKING:
@@ -27,7 +28,7 @@ _TEMPORARY_REPOSITORY = "localhost/dash-sandboxes-fork"
 class Snapshots:
     def __init__(self, images: Images) -> None:
         self._images = images
-        self._temporary: dict[str, _reaper.Ticket] = {}
+        self._temporary: dict[str, reaper.Ticket] = {}
 
     async def take(self, container: PodmanContainer, name: str, *, temporary: bool) -> Snapshot:
         image = _image_name(name, temporary=temporary)

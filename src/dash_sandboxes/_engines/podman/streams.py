@@ -9,10 +9,10 @@ import re
 import socket
 from collections.abc import Callable
 
-from ... import _loop
 from ..._errors import EngineError, UnknownUserError
+from ..._runtime.loop import background
 from .. import Stream
-from . import cli
+from .client import commands as cli
 from .host import Host
 
 _UNKNOWN_USER = re.compile(
@@ -58,7 +58,7 @@ async def open_stream(
                 theirs.close()
                 return await cli.result_of(process, hide)
 
-    running = _loop.background(client())
+    running = background(client())
 
     async def finish() -> str:
         await asyncio.wait([running], timeout=_CLIENT_EXIT_WAIT)

@@ -9,9 +9,9 @@ from pathlib import Path
 import psutil
 
 from ..._errors import EngineError
-from ..._project import Limits
+from ..._model.project import Limits
 from .. import Stats
-from . import cli
+from .client import commands as cli
 from .host import Host
 
 _CGROUPS = Path("/sys/fs/cgroup")

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from .. import Capabilities, Engine, capabilities
 
 if TYPE_CHECKING:
-    from ..._config import ContainerConfig
+    from ..._model.configs import ContainerConfig
 
 # What can be relayed. A snapshot would stay in the store of a node that we have left.
 CAPABILITIES = Capabilities(
@@ -35,7 +35,7 @@ def capabilities_with(engine: str) -> Capabilities:
 
 
 async def open_engine(config: ContainerConfig) -> Engine:
-    from ..._config import SlurmConfig
+    from ..._model.configs import SlurmConfig
     from .engine import SlurmEngine
 
     assert isinstance(config, SlurmConfig)

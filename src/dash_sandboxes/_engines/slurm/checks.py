@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import os
 
-from ..._checks import Check
-from ..._config import SlurmConfig
 from ..._errors import SandboxError
+from ..._model.checks import Check
+from ..._model.configs import SlurmConfig
 from ..trial import trial_sandbox
 from . import queue, request
 from .engine import JobDeployment, SlurmEngine

@@ -8,9 +8,10 @@ import os
 import socket
 from typing import TYPE_CHECKING
 
-from ... import _loop
 from ..._errors import UnsupportedError
-from ..._project import Gpus, Healthcheck, Project, Service
+from ..._model.project import Gpus, Healthcheck, Project, Service
+from ..._runtime.loop import uninterrupted
+from ..._runtime.processes import host_errors
 from .. import (
     Access,
     BuildMode,
@@ -23,14 +24,13 @@ from .. import (
     State,
     Stats,
     Stream,
-    programs,
 )
 from . import queue, request, shipping
 from .job import Job
 from .link import Message
 
 if TYPE_CHECKING:
-    from ..._config import SlurmConfig
+    from ..._model.configs import SlurmConfig
 
 _channels = itertools.count(1)
 # What `prepare` was last told for each image to build: `deploy` must find the same one.
@@ -109,7 +109,7 @@ class JobDeployment:
         return _Container(self.job, service.name, await self.job.call("start", name=service.name))
 
     async def remove(self) -> None:
-        await _loop.uninterrupted(self.job.stop())
+        await uninterrupted(self.job.stop())
 
     async def keep(self) -> None:
         await self.job.keep()
@@ -129,7 +129,7 @@ class _Container:
 
     async def open_stream(self, user: str | None) -> Stream:
         job, channel = self._job, next(_channels)
-        with programs.host_errors("open a stream into the sandbox"):
+        with host_errors("open a stream into the sandbox"):
             ours, relayed = socket.socketpair()
         try:
             await job.link.attach(channel, relayed)

@@ -11,10 +11,13 @@ import socket
 from collections.abc import Callable
 from typing import Any
 
-from ... import _loop, _reaper, _warnings
 from ..._errors import EngineError, SandboxError
-from ..._trace import trace
-from .. import Progress, programs
+from ..._runtime import reaper
+from ..._runtime.logs import warn_once
+from ..._runtime.loop import background
+from ..._runtime.processes import Child, host_errors, last_lines
+from ..._runtime.trace import trace
+from .. import Progress
 from . import queue
 from .link import GREETING, Link, Message, rebuild_error
 from .nagle import PromptConnection
@@ -45,11 +48,11 @@ class Job:
         self.id = self.node = self.step = ""
         self.prompt: PromptConnection | None = None
         self._name, self._progress, self._is_step = name, progress, is_step
-        self._log = _reaper.temp_dir() / f"srun-{name}.log"
+        self._log = reaper.temp_dir() / f"srun-{name}.log"
         self._log_size = 0
         # Once it runs, it ends by itself when our end of its stream closes. It may be waiting.
         self._ticket = None if is_step else queue.cancel_after_our_death(name)
-        self._srun: programs.Child | None = None
+        self._srun: Child | None = None
         self._writer: asyncio.StreamWriter | None = None
         self._tasks: list[asyncio.Task[None]] = []
         self._replies: dict[int, asyncio.Future[Message]] = {}
@@ -65,26 +68,26 @@ class Job:
         """Returns when the node program is running."""
         argv, reader = [queue.program("srun"), *arguments], _Reader(limit=1 << 20)
         with trace("Slurm", shlex.join(argv)):
-            with programs.host_errors("start srun"), self._log.open("wb") as log:
+            with host_errors("start srun"), self._log.open("wb") as log:
                 ours, theirs = socket.socketpair()
                 with theirs:
                     self._writer = await _connect(ours, reader)
                     end, env = theirs.fileno(), client_environment()
-                    self._srun = programs.Child(argv, stdin=end, stdout=end, stderr=log, env=env)
+                    self._srun = Child(argv, stdin=end, stdout=end, stderr=log, env=env)
             if self._is_step:  # only its srun knows of a step that waits
-                self._ticket = _reaper.end_process(self._srun.pid)
+                self._ticket = reaper.end_process(self._srun.pid)
             await self._wait_for_greeting(reader, queue_timeout)
             if self._is_step and self._ticket:
                 self._ticket.release()
         self.prompt = PromptConnection(self._srun.pid)
         reader.on_bytes = self.prompt.acknowledge
         self.link = Link(reader, self._writer)
-        self._tasks = [_loop.background(self._receive()), _loop.background(self._watch())]
+        self._tasks = [background(self._receive()), background(self._watch())]
         self.id, self.step, self.node = await self.call("whereabouts")
         self._progress(f"Started {self.place}")
 
     async def _wait_for_greeting(self, reader: asyncio.StreamReader, queue_timeout: float) -> None:
-        reporting = _loop.background(self._report_waiting())
+        reporting = background(self._report_waiting())
         try:
             async with asyncio.timeout(queue_timeout):
                 await reader.readuntil(GREETING)
@@ -110,11 +113,11 @@ class Job:
         """From what srun prints: thousands of samples must not each poll the controller."""
         await asyncio.sleep(2)
         for pause in itertools.count(10, 60):
-            said = programs.last_lines(self._log).rpartition("\n")[2].removeprefix("srun: ")
+            said = last_lines(self._log).rpartition("\n")[2].removeprefix("srun: ")
             self._progress(f"Waiting in Slurm's queue{f': {said}' if said else ''}")
             await asyncio.sleep(min(pause, 300))
             # Inspect hides a sample's progress by default, and a silent wait looks like a hang.
-            _warnings.warn_once("Some sandboxes are waiting in Slurm's queue: see `squeue --me`.")
+            warn_once("Some sandboxes are waiting in Slurm's queue: see `squeue --me`.")
 
     async def _receive(self) -> None:
         self._end(await self.link.receive(self._handle, self._look_for_notice))
@@ -129,7 +132,7 @@ class Job:
         with contextlib.suppress(OSError):
             if (size := self._log.stat().st_size) != self._log_size:
                 self._log_size = size
-                if _NOTICE.search(programs.last_lines(self._log)):
+                if _NOTICE.search(last_lines(self._log)):
                     self._end("Slurm ended it")
 
     def _handle(self, message: Message) -> None:
@@ -139,7 +142,7 @@ class Job:
         elif "progress" in message:
             self._progress(message["progress"])
         elif "warning" in message:
-            _warnings.warn_once(message["warning"])
+            warn_once(message["warning"])
         elif "ended" in message:
             self._end(message["ended"])
 
@@ -176,9 +179,9 @@ class Job:
         await self.call("whereabouts")
 
     async def _loss(self) -> SandboxError:
-        if not (self._went_silent or _NOTICE.search(programs.last_lines(self._log))):
+        if not (self._went_silent or _NOTICE.search(last_lines(self._log))):
             await self._srun_exits_within(2)  # it may have more to say
-        notice = _NOTICE.search(programs.last_lines(self._log))
+        notice = _NOTICE.search(last_lines(self._log))
         detail = f"{notice[1]}." if notice else f"{self._ended}.{self._said()}"
         return EngineError(
             f"{self.place if self.id else 'The Slurm job'} is lost, with its sandbox: {detail}",
@@ -188,7 +191,7 @@ class Job:
         )
 
     def _said(self) -> str:
-        said = programs.last_lines(self._log)
+        said = last_lines(self._log)
         return f" It said:\n{said}" if said else ""
 
     async def _srun_exits_within(self, seconds: float) -> bool:

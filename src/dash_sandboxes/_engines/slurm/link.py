@@ -16,7 +16,8 @@ import struct
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
-from ... import _errors, _loop
+from ... import _errors
+from ..._runtime.loop import background
 
 # A site's task prolog may print before the node program does.
 GREETING = b"\0dash-sandboxes node 1\0"
@@ -55,7 +56,7 @@ class Link:
         """Carry `stream` as `channel` until either side ends it."""
         reader, writer = await asyncio.open_connection(sock=stream, limit=_CHUNK)
         self._streams[channel] = writer
-        _loop.background(self._relay(channel, reader))
+        background(self._relay(channel, reader))
 
     def detach(self, channel: int) -> None:
         if writer := self._streams.pop(channel, None):

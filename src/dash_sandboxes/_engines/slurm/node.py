@@ -18,12 +18,13 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from ... import _loop, _warnings
-from ..._config import ApptainerConfig, PodmanConfig
 from ..._errors import EngineError, SandboxError
-from ..._project import Project
+from ..._model.configs import ApptainerConfig, PodmanConfig
+from ..._model.project import Project
+from ..._runtime.logs import logger
+from ..._runtime.loop import background
 from .. import BuildMode, Container, Deployment, Identity, Stream, open_engine
-from . import allotment, shipping
+from . import granted, shipping
 from .link import GREETING, Link, Message, describe_error
 from .request import Resources
 
@@ -53,8 +54,8 @@ class Node:
         for name in _ENDING_SIGNALS:
             signal.signal(signal.Signals[f"SIG{name}"], self._on_ending_signal)
         watchers = [
-            _loop.background(self.link.receive(self._handle)),
-            _loop.background(self.link.until_silent()),
+            background(self.link.receive(self._handle)),
+            background(self.link.until_silent()),
         ]
         for watcher in watchers:
             watcher.add_done_callback(self._on_host_gone)
@@ -100,7 +101,7 @@ class Node:
         if "call" in message and not self._done.is_set():
             number = message["call"]
             answer = self._answer(number, message["method"], message["arguments"])
-            self._calls[number] = _loop.background(answer)
+            self._calls[number] = background(answer)
             self._calls[number].add_done_callback(lambda _: self._calls.pop(number))
         elif "cancel" in message and message["cancel"] in self._calls:
             self._calls[message["cancel"]].cancel()
@@ -134,7 +135,7 @@ class Node:
         for name, service in given.services.items():
             if engine == "podman":
                 service = await shipping.load_on_node(service, self._progress)
-            services[name] = allotment.fit(service, engine, Resources(**resources))
+            services[name] = granted.fit(service, engine, Resources(**resources))
         self._project = dataclasses.replace(given, services=services)
         inner = await open_engine(PodmanConfig() if engine == "podman" else ApptainerConfig())
         await inner.prepare(self._project, build=build, progress=self._progress)
@@ -198,7 +199,7 @@ async def main() -> None:
     reader, writer = await _take_stdio()
     writer.write(GREETING)
     node = Node(reader, writer)
-    _warnings.logger.addHandler(_Forwarder(node.link))
+    logger.addHandler(_Forwarder(node.link))
     await node.run()
 
 

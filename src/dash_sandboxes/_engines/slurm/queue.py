@@ -7,9 +7,9 @@ import contextlib
 import os
 from dataclasses import dataclass
 
-from ... import _reaper
 from ..._errors import EngineError
-from .. import programs
+from ..._runtime import reaper
+from ..._runtime.processes import find_program, run_process
 from .request import NAME_PREFIX, client_environment
 
 _CANCEL_WAIT = 120
@@ -26,7 +26,7 @@ class Entry:
 
 
 def program(name: str) -> str:
-    return programs.find_program(name, "Run this on a login node of a Slurm cluster, or in a job.")
+    return find_program(name, "Run this on a login node of a Slurm cluster, or in a job.")
 
 
 def _only_ours() -> str:
@@ -34,7 +34,7 @@ def _only_ours() -> str:
 
 
 async def ask(name: str, *arguments: str) -> str:
-    result = await programs.run(program(name), *arguments, env=client_environment(), timeout=120)
+    result = await run_process(program(name), *arguments, env=client_environment(), timeout=120)
     if not result.ok:
         raise EngineError(f"`{name}` failed: {result.complaint}")
     return result.stdout
@@ -59,11 +59,11 @@ async def sandboxes() -> list[Entry]:
     return list(found.values())
 
 
-def cancel_after_our_death(name: str) -> _reaper.Ticket:
+def cancel_after_our_death(name: str) -> reaper.Ticket:
     """Only while it waits: a running job sees its stream end, and tidies up undisturbed."""
     settings = {key: os.environ[key] for key in ("SLURM_CONF",) if key in os.environ}
     command = [program("scancel"), _only_ours(), "--state=PENDING", f"--name={NAME_PREFIX}{name}"]
-    return _reaper.run_command(command, settings)
+    return reaper.run_command(command, settings)
 
 
 async def cancel_job(name: str) -> None:

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from ..._errors import ConfigError
-from ..._project import Limits, Project
+from ..._model.project import Limits, Project
 
 if TYPE_CHECKING:
-    from ..._config import SlurmConfig
+    from ..._model.configs import SlurmConfig
 
 NAME_PREFIX = "dash-sandboxes."
 _MIB = 1 << 20

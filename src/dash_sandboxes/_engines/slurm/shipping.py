@@ -10,15 +10,15 @@ import dataclasses
 import os
 from pathlib import Path
 
-from ... import _reaper
 from ..._errors import ImageError
-from ..._paths import cache_dir
-from ..._project import Project, Service
-from .. import BuildMode, Progress, programs
-from ..apptainer import cli as apptainer_cli
+from ..._model.project import Project, Service
+from ..._runtime import reaper
+from ..._runtime.paths import cache_dir
+from ..._runtime.processes import host_errors
+from .. import BuildMode, Progress, podman_images
+from ..apptainer import commands as apptainer_cli
 from ..apptainer.engine import shared_engine
-from ..apptainer.refusals import only_service
-from ..podman import transfer
+from ..apptainer.unsupported import only_service
 from ..shared_cache import key_of, locked
 
 _ARCHIVE = "docker-archive:"
@@ -35,24 +35,24 @@ async def for_apptainer(project: Project, build: BuildMode, progress: Progress) 
 
 
 async def for_podman(project: Project, build: BuildMode, progress: Progress) -> dict[str, str]:
-    if not transfer.is_installed():
+    if not podman_images.is_installed():
         return {}
-    ids = await transfer.image_ids(project, build, progress)
+    ids = await podman_images.image_ids(project, build, progress)
     return {name: f"{_ARCHIVE}{await _archive(image, progress)}" for name, image in ids.items()}
 
 
 async def _archive(image_id: str, progress: Progress) -> Path:
     archive = cache_dir("archives") / f"{image_id}.tar"
-    with programs.host_errors(f"write {archive}", "Set XDG_CACHE_HOME to a folder with room."):
+    with host_errors(f"write {archive}", "Set XDG_CACHE_HOME to a folder with room."):
         if archive.exists():
             return archive
         async with locked(archive.with_suffix(".lock"), lambda: None):
             if not archive.exists():
                 progress(f"Saving image {image_id[:12]} for the nodes")
                 partial = archive.with_name(f"partial-{os.urandom(8).hex()}")
-                ticket = _reaper.remove_path(partial)
+                ticket = reaper.remove_path(partial)
                 try:
-                    await transfer.save(image_id, partial)
+                    await podman_images.save(image_id, partial)
                     partial.replace(archive)
                 finally:
                     partial.unlink(missing_ok=True)
@@ -76,11 +76,11 @@ async def load_on_node(service: Service, progress: Progress) -> Service:
             f"{node} cannot see {archive}.",
             remedy="Set XDG_CACHE_HOME to a folder that all nodes share.",
         )
-    with programs.host_errors(f"load {archive}"):
-        image_id = transfer.id_in(archive)
-        if not await transfer.local_id(image_id):
+    with host_errors(f"load {archive}"):
+        image_id = podman_images.id_in(archive)
+        if not await podman_images.local_id(image_id):
             async with locked(archive.with_name(f"{key_of(image_id, node)}.lock"), lambda: None):
-                if not await transfer.local_id(image_id):
+                if not await podman_images.local_id(image_id):
                     progress(f"Loading the image of {service.name} on {node}")
-                    await transfer.load(archive)
+                    await podman_images.load(archive)
     return with_image(service, image_id)

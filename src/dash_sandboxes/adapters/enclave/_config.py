@@ -10,10 +10,10 @@ from typing import Any
 
 from ms_enclave.sandbox.model import DockerSandboxConfig
 
-from ..._config import PodmanConfig
 from ..._errors import ConfigError
-from ..._project import Attachment, Mount, Network, Port, Volume
-from ..._resolve import Resolved, resolve
+from ..._loading.resolve import Resolved, resolve
+from ..._model.configs import PodmanConfig
+from ..._model.project import Attachment, Mount, Network, Port, Volume
 from .._box import with_default_service
 
 

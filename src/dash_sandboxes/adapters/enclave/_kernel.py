@@ -10,9 +10,9 @@ from importlib import resources
 
 import pydantic
 
-from ... import _loop
 from ..._errors import SandboxLostError, StartupError
-from ..._sandbox import Process, Sandbox
+from ..._library import Process, Sandbox
+from ..._runtime.loop import background, uninterrupted
 
 # Unbuffered, so that a cell's output and its children's keep their order.
 _ENVIRONMENT = {"PYTHONIOENCODING": "utf-8:backslashreplace", "PYTHONUNBUFFERED": "1"}
@@ -51,12 +51,12 @@ class Kernel:
             # It started once, so a failure now comes of what earlier cells did to the sandbox.
             if self._process is None and (complaint := await self._launch()):
                 return Cell(error=f"The kernel did not restart: {complaint}"), False
-            reply = _loop.background(self._exchange(code))
+            reply = background(self._exchange(code))
             try:
                 await asyncio.wait([reply], timeout=timeout)
             finally:  # also when the caller is cancelled
                 if timed_out := not reply.done():
-                    await _loop.uninterrupted(self._interrupt(reply))
+                    await uninterrupted(self._interrupt(reply))
             if reply.cancelled():
                 return Cell(error=f"The cell ignored an interrupt. {_STATE_LOST}"), True
             return reply.result(), timed_out
@@ -73,7 +73,7 @@ class Kernel:
         except (OSError, SandboxLostError) as error:
             complaint = str(error) or "it timed out"
         except asyncio.CancelledError:
-            await _loop.uninterrupted(self._discard())
+            await uninterrupted(self._discard())
             raise
         await self._discard()
         return complaint or "it exited"

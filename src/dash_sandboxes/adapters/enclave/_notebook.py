@@ -14,9 +14,9 @@ from ms_enclave.sandbox.model import (
 from ms_enclave.sandbox.tools import Tool
 from ms_enclave.sandbox.tools.sandbox_tools.notebook_executor import NotebookExecutor
 
-from ... import _loop
-from ..._project import Build
-from ..._resolve import Resolved
+from ..._loading.resolve import Resolved
+from ..._model.project import Build
+from ..._runtime.loop import call
 from .._box import HarnessBox, with_default_service
 from ._kernel import Kernel
 from ._sandbox import PodmanSandbox
@@ -58,13 +58,13 @@ class PodmanNotebookSandbox(PodmanSandbox):
 
     async def _prepare(self, box: HarnessBox) -> None:
         self._kernel = Kernel(box.sandbox)
-        await _loop.call(self._kernel.start())
+        await call(self._kernel.start())
         await super()._prepare(box)
 
     async def _run_cell(self, _sandbox: object, code: str, timeout: float | None) -> CommandResult:
         limit = timeout or _DEFAULT_TIMEOUT
         with self._running().watching():
-            cell, timed_out = await _loop.call(self._kernel.run(code, limit))
+            cell, timed_out = await call(self._kernel.run(code, limit))
         text = cell.output + (cell.error or "")
         if cell.value:
             text += f"\nResult: {cell.value}"

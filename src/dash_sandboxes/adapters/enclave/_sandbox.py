@@ -18,9 +18,9 @@ from ms_enclave.sandbox.model import (
 )
 
 from ..._errors import ConfigError, NotRunningError
-from ..._resolve import Resolved
-from ..._sandbox import Sandbox
-from ..._warnings import not_enforced
+from ..._library import Sandbox
+from ..._loading.resolve import Resolved
+from ..._runtime.logs import not_enforced
 from .._box import HarnessBox
 from ._archive import unpack
 from ._config import resolve_config

@@ -15,11 +15,11 @@ from harbor.environments.docker.compose_env import ComposeInfraEnvVars, legacy_l
 from harbor.environments.options import EnvironmentOptions
 from harbor.models.trial.config import ResourceMode
 
-from ... import _compose
-from ..._config import PodmanConfig
 from ..._errors import NotRunningError, StartupError
-from ..._project import Project
-from ..._resolve import Resolved
+from ..._loading import compose
+from ..._loading.resolve import Resolved
+from ..._model.configs import PodmanConfig
+from ..._model.project import Project
 from .._box import HarnessBox, with_default_service
 from ._project import with_limits, with_mounts, without_internet
 
@@ -145,7 +145,7 @@ class PodmanEnvironment(BaseEnvironment):
         ).to_env_dict() | legacy_log_mount_env_vars(self._host_mounts, host_value="source")
         template = COMPOSE_PREBUILT_PATH if prebuilt else COMPOSE_BUILD_PATH
         files = [template, _MAIN_SERVICE, *(path.resolve() for path in self._task_compose_files())]
-        project = _compose.load_files(files, base=folder, variables=self._startup_env() | harbors)
+        project = compose.load_files(files, base=folder, variables=self._startup_env() | harbors)
 
         environment = {**project.services[project.default].environment, **self._startup_env()}
         project = with_default_service(project, environment=environment)

@@ -9,7 +9,7 @@ from pathlib import Path
 from harbor.models.trial.config import ServiceVolumeConfig
 
 from ..._errors import ConfigError
-from ..._project import Mount, Project, Volume
+from ..._model.project import Mount, Project, Volume
 from .._box import with_default_service
 
 

@@ -8,10 +8,10 @@ from typing import Literal, Self
 from nemo_evaluator.sandbox import ExecResult, OutsideEndpoint, SandboxSpec
 from nemo_evaluator.sandbox.base import VolumeMount
 
-from ..._config import PodmanConfig
 from ..._errors import ConfigError
-from ..._project import Build, Mount
-from ..._resolve import Resolved, resolve
+from ..._loading.resolve import Resolved, resolve
+from ..._model.configs import PodmanConfig
+from ..._model.project import Build, Mount
 from .._box import with_default_service
 from ._base import BaseSandbox
 

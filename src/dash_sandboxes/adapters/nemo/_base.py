@@ -9,9 +9,9 @@ from urllib.parse import urlsplit
 
 from nemo_evaluator.sandbox import OutsideEndpoint as NemoEndpoint
 
-from ..._config import OutsideEndpoint, PodmanConfig, Variables
 from ..._errors import ConfigError, EndpointError, NotRunningError
-from ..._resolve import Resolved, resolve
+from ..._loading.resolve import Resolved, resolve
+from ..._model.configs import OutsideEndpoint, PodmanConfig, Variables
 from .._box import HarnessBox
 
 

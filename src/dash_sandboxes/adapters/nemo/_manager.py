@@ -10,10 +10,10 @@ from typing import Literal
 from nemo_evaluator.sandbox import SandboxManager, SandboxSpec
 from nemo_evaluator.sandbox.base import ImageBuildRequest
 
-from ..._config import PodmanConfig
 from ..._errors import EngineError, SandboxError
-from ..._loop import call_sync
-from ..._project import Build
+from ..._model.configs import PodmanConfig
+from ..._model.project import Build
+from ..._runtime.loop import call_sync
 from ._async import AsyncPodmanSandbox
 
 

@@ -7,10 +7,10 @@ from typing import Self, cast
 
 from nemo_evaluator.sandbox import ExecResult, OutsideEndpoint
 
-from ..._config import BaseConfig, PodmanConfig
 from ..._errors import ConfigError
-from ..._loop import call_sync
-from ..._resolve import as_config
+from ..._loading.resolve import as_config
+from ..._model.configs import BaseConfig, PodmanConfig
+from ..._runtime.loop import call_sync
 from ._base import BaseSandbox
 
 _TIMED_OUT = 124

@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from ..._errors import ConfigError
-from ..._resolve import Source
+from ..._loading.resolve import Source
+from .._builtin.lua import CONTAINERFILE
 from .._core import SandboxToolCore
 from .._policy import SandboxToolPolicy
-from .._tools.lua import CONTAINERFILE
 from .checks import judge, make_calls
 from .inventory import take_inventory
 from .markdown import render_report

@@ -8,8 +8,8 @@ import shutil
 from typing import Any
 
 from ..._errors import SandboxError
-from ..._resolve import Source
-from ..._sandbox import SyncSandbox
+from ..._library import SyncSandbox
+from ..._loading.resolve import Source
 
 _PACKAGES = ("dash-sandboxes", "inspect-ai", "pydantic", "nemo-evaluator", "ms-enclave", "harbor")
 _HOST_PROGRAMS = ("podman", "apptainer", "srun")

@@ -1,0 +1,134 @@
+"""Carries out the tickets of a run that has ended."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import json
+import os
+import shutil
+import signal
+import stat
+import sys
+import time
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+
+from .._errors import SandboxError
+from .._runtime.reaper import tickets
+from .._runtime.reaper.owner import shares_our_pids, started_at
+from .._runtime.reaper.tickets import Entry
+
+_DEADLINE = 300.0
+# A ticket that still fails after this long is for an engine or a disk that no longer exists.
+_GIVE_UP_AFTER = 30 * 24 * 3600
+
+
+async def _end_process(entry: Entry, run_id: str) -> None:
+    pid = entry["pid"]
+
+    def is_running() -> bool:
+        return entry["started"] is not None and started_at(pid) == entry["started"]
+
+    if not shares_our_pids(run_id) or not is_running():
+        return
+    with contextlib.suppress(ProcessLookupError):
+        send = os.killpg if os.getpgid(pid) == pid else os.kill
+        send(pid, signal.SIGTERM)
+        send(pid, signal.SIGCONT)
+        deadline = time.monotonic() + entry["grace"]
+        while is_running() and time.monotonic() < deadline:
+            await asyncio.sleep(0.02)
+        # A group's number is not reused while it has members.
+        if is_running() or (send is os.killpg and started_at(pid) is None):
+            send(pid, signal.SIGKILL)
+
+
+async def _reap_podman(entry: Entry, run_id: str) -> None:
+    from .._engines.podman import resources
+
+    await resources.reap(resources.Store(argv=tuple(entry["argv"]), env=entry["env"]), run_id)
+
+
+async def _run_command(entry: Entry, run_id: str) -> None:
+    quiet = asyncio.subprocess.DEVNULL
+    process = await asyncio.create_subprocess_exec(
+        *entry["argv"], env=os.environ | entry["env"], stdin=quiet, stdout=quiet, stderr=quiet
+    )
+    try:
+        await process.wait()
+    finally:
+        if process.returncode is None:
+            process.kill()
+
+
+async def _remove_path(entry: Entry, run_id: str) -> None:
+    delete(Path(entry["path"]))
+
+
+def delete(path: Path) -> None:
+    """Delete a file or a tree, if it is there, even one with closed or read-only folders."""
+    with contextlib.suppress(FileNotFoundError):
+        if not stat.S_ISDIR(path.lstat().st_mode):
+            path.unlink()
+            return
+        shutil.rmtree(path, ignore_errors=True)
+        path.chmod(0o700)
+        for parent, folders, _ in os.walk(path):
+            for folder in (Path(parent, name) for name in folders):
+                if not folder.is_symlink():
+                    folder.chmod(0o700)
+        shutil.rmtree(path)
+
+
+# In the order in which they run: a process may still be making what the later ones remove.
+ACTIONS: dict[str, Callable[[Entry, str], Awaitable[None]]] = {
+    "process": _end_process,
+    "podman": _reap_podman,
+    "command": _run_command,
+    "path": _remove_path,
+}
+
+
+async def reap(folder: Path) -> list[str]:
+    """Carry out a ledger and give what went wrong. A ticket that failed stays for the next run."""
+    stages: dict[str, dict[str, list[Path]]] = {kind: {} for kind in ACTIONS}
+    for path, entry in tickets.read(folder).items():
+        if entry is None:
+            path.unlink(missing_ok=True)
+        elif entry.get("format") == tickets.FORMAT and entry.get("kind") in stages:
+            stages[entry["kind"]].setdefault(json.dumps(entry), []).append(path)
+    failures: list[str | None] = []
+    for stage in stages.values():
+        failures += await asyncio.gather(
+            *(_carry_out(json.loads(text), paths, folder.name) for text, paths in stage.items())
+        )
+    with contextlib.suppress(OSError):
+        folder.rmdir()
+    return [failure for failure in failures if failure]
+
+
+async def _carry_out(entry: Entry, files: list[Path], run_id: str) -> str | None:
+    failure = None
+    try:
+        await asyncio.wait_for(ACTIONS[entry["kind"]](entry, run_id), _DEADLINE)
+    except (OSError, SandboxError, KeyError, TypeError) as error:
+        failure = f"{files[0]}: {str(error) or 'timed out'}"
+    for ticket in files:
+        with contextlib.suppress(FileNotFoundError):
+            if failure is None or time.time() - ticket.stat().st_mtime > _GIVE_UP_AFTER:
+                ticket.unlink()
+    return failure
+
+
+async def sweep() -> list[str]:
+    """Reap every run that ended and left a ledger."""
+    return [failure for folder in tickets.abandoned() for failure in await reap(folder)]
+
+
+if __name__ == "__main__":
+    # The shell ignored these. A handler does as well, and is not passed on to what we run.
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: None)
+    problems = asyncio.run(reap(Path(sys.argv[1])) if sys.argv[1:] else sweep())
+    sys.exit("\n".join(problems) or None)

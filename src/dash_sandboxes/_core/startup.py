@@ -1,0 +1,274 @@
+"""Starts a project's services in order, and decides when each is ready. It knows no engine."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import math
+import os
+import re
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Generic, Protocol, TypeVar
+
+from .._engines import Container, Deployment, Progress, State
+from .._errors import ConfigError, EngineError, SandboxLostError, StartupError, UnknownUserError
+from .._model.project import Condition, Project, Service
+from .._model.session import Session
+from .._runtime.logs import is_strict, logger
+from .._runtime.loop import finish_all
+from .._runtime.redact import hider, printable_lines
+from . import health
+
+_TIMEOUT_VARIABLE = "DASH_SANDBOXES_START_TIMEOUT"
+_DEFAULT_TIMEOUT = 600.0
+# Docker Compose first looks at a service this long after its start. One that is to crash or to
+# finish at once has done so by then, and must not be taken for a running one here either.
+_SETTLE = 0.5
+# How long a service with a `restart` policy may take to come back.
+_RESTART_WAIT = 10.0
+_WAITS_FOR_EVER = re.compile(r"(\S*/)?(tail -f /dev/null|sleep (inf|infinity|\d{4,}|[1-9]\d*[hd]))")
+
+
+class ServiceSession(Session, Protocol):
+    async def ready(self) -> None:
+        """Start the default guest, make the working directory and open tunnels."""
+
+
+S = TypeVar("S", bound=ServiceSession)
+
+
+@dataclass(frozen=True)
+class StartedService(Generic[S]):
+    service: Service
+    container: Container
+    session: S
+
+
+async def start_services(
+    project: Project,
+    deployment: Deployment,
+    open_session: Callable[[Service, Container], S],
+    progress: Progress,
+) -> dict[str, StartedService[S]]:
+    """The services that are running, the default first. Jobs that exited 0 are left out.
+
+    On failure the caller closes the sessions that it handed out, and removes the deployment.
+    """
+    startup = _Startup(project, deployment, open_session, progress)
+    names = sorted(project.services, key=lambda name: name != project.default)
+    tasks = [asyncio.create_task(startup.bring_up(project.services[name])) for name in names]
+    try:
+        await asyncio.gather(*tasks)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+    return await startup.survivors(names)
+
+
+def _start_timeout() -> float:
+    text = os.environ.get(_TIMEOUT_VARIABLE) or str(_DEFAULT_TIMEOUT)
+    with contextlib.suppress(ValueError):
+        if 0 < float(text) < math.inf:
+            return float(text)
+    raise ConfigError(f"{_TIMEOUT_VARIABLE} must be a number of seconds, not {text!r}.")
+
+
+@dataclass
+class _Progress:
+    """How far one service has come. Each event is set when its condition is decided."""
+
+    reached: dict[Condition, asyncio.Event] = field(
+        default_factory=lambda: {
+            "service_started": asyncio.Event(),
+            "service_healthy": asyncio.Event(),
+            "service_completed_successfully": asyncio.Event(),
+        }
+    )
+    last_seen: float = 0.0
+
+
+class _Startup(Generic[S]):
+    def __init__(
+        self,
+        project: Project,
+        deployment: Deployment,
+        open_session: Callable[[Service, Container], S],
+        progress: Progress,
+    ) -> None:
+        self._project, self._deployment = project, deployment
+        self._open_session, self._report = open_session, progress
+        self._timeout = _start_timeout()
+        self._progress = {name: _Progress() for name in project.services}
+        self._running: dict[str, StartedService[S]] = {}
+
+    async def bring_up(self, service: Service) -> None:
+        """Raises if the sample cannot go on, so a condition that fails is never signalled."""
+        for name, dependency in service.depends_on.items():
+            if name in self._progress:
+                await self._progress[name].reached[dependency.condition].wait()
+        progress = self._progress[service.name]
+        container = await self._start(service)
+        progress.reached["service_started"].set()
+        if self._waiting_for(service, "service_completed_successfully", required=False):
+            await self._run_job(service, container)
+        else:
+            await self._run_server(service, container)
+        progress.last_seen = time.monotonic()
+        for event in progress.reached.values():
+            event.set()
+
+    def _waiting_for(self, service: Service, condition: Condition, *, required: bool) -> str | None:
+        """The name of a service that waits for this condition."""
+        for other in self._project.services.values():
+            wanted = other.depends_on.get(service.name)
+            if wanted and wanted.condition == condition and (wanted.required or not required):
+                return other.name
+        return None
+
+    async def _start(self, service: Service) -> Container:
+        try:
+            async with asyncio.timeout(self._timeout):
+                return await self._deployment.start(service)
+        except TimeoutError:
+            raise StartupError(
+                f"Service {service.name!r} did not start in {self._timeout:g} s.",
+                service=service.name,
+                remedy=f"Set {_TIMEOUT_VARIABLE} to allow more seconds.",
+            ) from None
+
+    async def _run_job(self, service: Service, container: Container) -> None:
+        self._report(f"Waiting for service {service.name!r} to finish")
+        try:
+            async with asyncio.timeout(self._timeout):
+                while await container.wait() != 0:
+                    state = await self._lasting_state(service, container)
+                    if state.exit_code == 0:
+                        break
+                    if not state.running:
+                        raise await _failure(service, container, _describe(state))
+        except TimeoutError:
+            problem = f"did not finish in {self._timeout:g} s"
+            remedy = f"Set {_TIMEOUT_VARIABLE} to allow more seconds."
+            raise await _failure(service, container, problem, remedy) from None
+        await self._accept_exit(service, container, _FINISHED)
+
+    async def _run_server(self, service: Service, container: Container) -> None:
+        probe = health.probe_of(service.healthcheck, container.image_healthcheck)
+        waiting = self._waiting_for(service, "service_healthy", required=True)
+        if waiting and probe is None:
+            raise StartupError(
+                f"Service {waiting!r} waits for {service.name!r} to be healthy, but that has no "
+                "health check.",
+                service=service.name,
+                remedy="Give it a `healthcheck`, or use `condition: service_started`.",
+            )
+        watch = probe and health.Watch(probe)
+        if watch:
+            self._report(f"Waiting for service {service.name!r} to be healthy")
+        elif not only_waits(service, container):
+            await asyncio.sleep(_SETTLE)
+            state = await self._lasting_state(service, container)
+            if not state.running:
+                return await self._accept_exit(service, container, state)
+
+        session = self._open_session(service, container)
+        deadline = time.monotonic() + self._timeout
+        while True:
+            try:
+                await session.ready()
+                unhealthy = await watch.until_settled(session) if watch else None
+                break
+            except UnknownUserError as error:
+                raise await _failure(service, container, f"cannot start. {error}") from error
+            except (SandboxLostError, EngineError) as error:
+                state = await self._lasting_state(service, container)
+                if not state.running:
+                    await self._accept_exit(service, container, state)
+                    return await session.close()
+                if service.restart == "no" or time.monotonic() > deadline:
+                    problem = f"is {_describe(state)}, but cannot be reached. {error}"
+                    raise await _failure(service, container, problem) from error
+                await asyncio.sleep(0.2)
+        if unhealthy:
+            await self._accept_unhealthy(service, container, unhealthy, waiting)
+        self._running[service.name] = StartedService(service, container, session)
+
+    async def _accept_unhealthy(
+        self, service: Service, container: Container, reason: str, waiting: str | None
+    ) -> None:
+        problem = f"is running but unhealthy: {printable_lines(hider(service.environment)(reason))}"
+        if waiting:
+            raise await _failure(service, container, problem, f"Service {waiting!r} waits for it.")
+        if is_strict():
+            remedy = "Unset DASH_SANDBOXES_STRICT to run the sample anyway, as Docker would."
+            raise await _failure(service, container, problem, remedy)
+        logger.warning("Service %r %s. The sample goes on, as under Docker.", service.name, problem)
+
+    async def _accept_exit(self, service: Service, container: Container, state: State) -> None:
+        """A service that has stopped must be a job that succeeded."""
+        if state.exit_code != 0:
+            raise await _failure(service, container, _describe(state))
+        if service.name == self._project.default:
+            remedy = "The default service must keep running: use `command: tail -f /dev/null`."
+            raise await _failure(service, container, _describe(state), remedy)
+        if waiting := self._waiting_for(service, "service_healthy", required=True):
+            remedy = f"Service {waiting!r} waits for it to be healthy."
+            raise await _failure(service, container, _describe(state), remedy)
+
+    async def _lasting_state(self, service: Service, container: Container) -> State:
+        """Its state, once a restart that its policy promises has had time to happen."""
+        deadline = time.monotonic() + _RESTART_WAIT
+        while True:
+            state = await container.state()
+            done = state.exit_code == 0 and service.restart.startswith("on-failure")
+            if state.running or done or service.restart == "no" or time.monotonic() > deadline:
+                return state
+            await asyncio.sleep(0.1)
+
+    async def survivors(self, names: list[str]) -> dict[str, StartedService[S]]:
+        """Look again at those that may have stopped while others were starting."""
+
+        async def recheck(started: StartedService[S]) -> None:
+            service, container = started.service, started.container
+            stale = time.monotonic() - self._progress[service.name].last_seen > _SETTLE
+            if stale and not only_waits(service, container):
+                state = await self._lasting_state(service, container)
+                if not state.running:
+                    await self._accept_exit(service, container, state)
+                    await self._running.pop(service.name).session.close()
+
+        checks = [recheck(started) for started in self._running.values()]
+        await finish_all(*checks)
+        return {name: self._running[name] for name in names if name in self._running}
+
+
+_FINISHED = State(running=False, description="exited with code 0", exit_code=0)
+
+
+def only_waits(service: Service, container: Container) -> bool:
+    """It runs nothing that could fail later, so it needs no second look."""
+    if service.entrypoint is None and container.has_entrypoint:
+        return False
+    command = ("tail", "-f", "/dev/null") if service.idle else service.command or ()
+    return bool(_WAITS_FOR_EVER.fullmatch(" ".join((*(service.entrypoint or ()), *command))))
+
+
+def _describe(state: State) -> str:
+    return state.description + (f", {state.exhausted}" if state.exhausted else "")
+
+
+async def _failure(
+    service: Service, container: Container, problem: str, remedy: str | None = None
+) -> StartupError:
+    logs = ""
+    with contextlib.suppress(EngineError):
+        logs = await container.logs()
+    ending = f"Its last output:\n{logs}" if logs else "It printed nothing."
+    return StartupError(
+        printable_lines(f"Service {service.name!r} {problem.rstrip('.')}. {ending}"),
+        service=service.name,
+        remedy=remedy,
+    )

@@ -1,0 +1,134 @@
+"""Apptainer's command lines, and the environment in which they run."""
+
+from __future__ import annotations
+
+import csv
+import io
+import json
+import os
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..._model.project import Limits
+from ..._runtime.processes import find_program
+from .subordinate_ids import as_namespace_root, subordinate_ids
+
+GUEST = "/.singularity.d/dash-sandboxes/guest"
+DOCTOR = "Run `dash-sandboxes doctor --provider apptainer` to check this host."
+
+# Apptainer reads a flag from every APPTAINER_* variable, and passes on proxies whatever it is told.
+_HOST_VARIABLES = (
+    "DBUS_SESSION_BUS_ADDRESS",
+    "HOME",
+    "LD_LIBRARY_PATH",
+    "LOGNAME",
+    "PATH",
+    "TMPDIR",
+    "USER",
+    "XDG_RUNTIME_DIR",
+)
+
+# All that Docker leaves out. With SYS_ADMIN, root inside could make a read-only mount writable.
+_DROPPED_CAPABILITIES = (
+    "AUDIT_CONTROL,AUDIT_READ,BLOCK_SUSPEND,BPF,CHECKPOINT_RESTORE,DAC_READ_SEARCH,IPC_LOCK,"
+    "IPC_OWNER,LEASE,LINUX_IMMUTABLE,MAC_ADMIN,MAC_OVERRIDE,NET_ADMIN,NET_BROADCAST,PERFMON,"
+    "SYSLOG,SYS_ADMIN,SYS_BOOT,SYS_MODULE,SYS_NICE,SYS_PACCT,SYS_PTRACE,SYS_RAWIO,SYS_RESOURCE,"
+    "SYS_TIME,SYS_TTY_CONFIG"
+)
+_EVERY_PROCESS = ("--cleanenv", "--no-eval", "--no-umask")
+# PID 1 is a host program. One capability more than commands have puts its /proc entry, which leads
+# to that program's file, out of their reach.
+_FOR_INSTANCE = (*_EVERY_PROCESS, f"--drop-caps={_DROPPED_CAPABILITIES}")
+_FOR_GUESTS = (*_EVERY_PROCESS, f"--drop-caps={_DROPPED_CAPABILITIES},WAKE_ALARM")
+
+# Where Apptainer mounts things of its own.
+_OWN_FOLDERS = ("/dev", "/proc", "/sys", "/.singularity.d/libs")
+_OWN_FILES = ("/etc/hostname", "/etc/resolv.conf")
+
+LIMIT_FLAGS = {
+    "memory": "--memory",
+    "memory_reservation": "--memory-reservation",
+    "memory_swap": "--memory-swap",
+    "cpus": "--cpus",
+    "cpu_shares": "--cpu-shares",
+    "cpuset": "--cpuset-cpus",
+    "pids": "--pids-limit",
+}
+
+
+@dataclass(frozen=True)
+class Bind:
+    source: Path
+    target: str
+    read_only: bool = True
+
+
+@dataclass(frozen=True)
+class Setup:
+    options: list[str]
+    binds: list[Bind]
+
+
+def is_installed() -> bool:
+    return shutil.which("apptainer") is not None
+
+
+def program() -> str:
+    return find_program(
+        "apptainer",
+        "Load your site's module (`module load apptainer`), or install it without root: "
+        "`conda install -c conda-forge apptainer`.",
+    )
+
+
+def environment(folder: Path) -> dict[str, str]:
+    """Apptainer's records of the instance go in the sample's folder, not in a shared home."""
+    kept = {name: os.environ[name] for name in _HOST_VARIABLES if name in os.environ}
+    return kept | {"APPTAINER_CONFIGDIR": str(folder / "records")}
+
+
+def start_command(name: str, folder: Path, setup: Setup, *, own_overlay: bool) -> list[str]:
+    """To be run in the sample's folder: --overlay cannot take a path with a comma or a colon."""
+    command = [
+        *(program(), "--quiet", "instance", "start", *_FOR_INSTANCE, "--pid-file=pid"),
+        # /tmp then lies in the writable layer, and not in Apptainer's 64 MB of memory.
+        *("--containall", "--no-mount=tmp,home,cwd,hostfs,bind-paths", *setup.options),
+        *map(_mount_option, setup.binds),
+    ]
+    if not own_overlay:
+        return [*command, *_root_options(), "--overlay=layer", "./image", name, "init"]
+    mount_points = dict.fromkeys(_OWN_FOLDERS, True) | dict.fromkeys(_OWN_FILES, False)
+    if "--nv" in setup.options and shutil.which("nvidia-smi"):
+        mount_points["/usr/bin/nvidia-smi"] = False
+    mount_points |= {bind.target: bind.source.is_dir() for bind in setup.binds}
+    command += ["--writable", "./root", name, "init"]
+    return as_namespace_root("run-on-overlay", folder, json.dumps(mount_points), *command)
+
+
+def guest_command(name: str, user: str, *arguments: str, cwd: str = "/") -> list[str]:
+    """Apptainer joins an instance only as root, so the guest takes on the user itself."""
+    return [
+        *(program(), "--quiet", "exec", *_FOR_GUESTS, f"--pwd={cwd}", f"instance://{name}"),
+        *(GUEST, "as", user or "0", *arguments),
+    ]
+
+
+def _mount_option(bind: Bind) -> str:
+    fields = ["type=bind", f"source={bind.source}", f"destination={bind.target}"]
+    line = io.StringIO()
+    csv.writer(line, lineterminator="").writerow([*fields, "ro"] if bind.read_only else fields)
+    return f"--mount={line.getvalue()}"
+
+
+def limit_options(limits: Limits) -> list[str]:
+    values = {flag: getattr(limits, field) for field, flag in LIMIT_FLAGS.items()}
+    return [f"{flag}={value}" for flag, value in values.items() if value is not None]
+
+
+def _root_options() -> list[str]:
+    if os.geteuid() == 0:
+        return []
+    # The host's `fakeroot` library would be loaded into programs built for another libc.
+    options = ["--fakeroot", "--ignore-fakeroot-command"]
+    return options if subordinate_ids() else [*options, "--ignore-subuid"]

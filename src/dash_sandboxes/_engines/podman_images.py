@@ -1,0 +1,54 @@
+"""Taking images out of the store, for Apptainer and for a cluster's nodes, and putting them in."""
+
+from __future__ import annotations
+
+import json
+import shutil
+import tarfile
+from pathlib import Path
+
+from .._errors import EngineError, ImageError
+from .._model.project import Project
+from . import BuildMode, Progress
+from .podman import images
+from .podman.client import commands as cli
+from .podman.engine import PodmanEngine
+
+
+def is_installed() -> bool:
+    return shutil.which("podman") is not None
+
+
+async def image_ids(project: Project, build: BuildMode, progress: Progress) -> dict[str, str]:
+    """Build or pull each service's image, without asking whether it could run on this host."""
+    engine = await PodmanEngine.open(None)
+    found = await engine.images(project, build, progress)
+    return {name: image.id for name, image in found.items()}
+
+
+async def local_id(reference: str) -> str | None:
+    """None too where Podman is missing or broken, as it is on many login nodes."""
+    try:
+        image = await images.find(reference)
+    except EngineError:
+        return None
+    return image.id if image else None
+
+
+async def save(image_id: str, archive: Path) -> None:
+    arguments = ("--quiet", "--format=docker-archive", f"--output={archive}", image_id)
+    await cli.run("save", *arguments, timeout=None)
+
+
+def id_in(archive: Path) -> str:
+    """Saving an image that is in OCI format rewrites its config, and so changes its id."""
+    try:
+        with tarfile.open(archive) as contents:
+            manifest = contents.extractfile("manifest.json")
+            return Path(json.load(manifest)[0]["Config"]).stem if manifest else ""
+    except (tarfile.TarError, LookupError, ValueError) as error:
+        raise ImageError(f"{archive} is damaged: {error}.", remedy="Delete it.") from error
+
+
+async def load(archive: Path) -> None:
+    await cli.run("load", "--quiet", f"--input={archive}", timeout=None)

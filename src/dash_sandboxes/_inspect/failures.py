@@ -1,0 +1,67 @@
+"""Our errors as Inspect must see them: shown to the model, or failing the sample or the run."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+from collections.abc import Iterator
+
+from inspect_ai.util import (
+    OutputLimitExceededError,
+    SandboxEnvironmentLimits,
+    SandboxTimeoutError,
+    SandboxUnavailableError,
+    SandboxUserUnsupportedError,
+)
+from rich.markup import escape
+
+from .._errors import (
+    CommandTimeoutError,
+    EngineError,
+    OutputLimitError,
+    SandboxError,
+    SandboxLostError,
+    UnknownUserError,
+)
+from .private_names import PrerequisiteError
+
+# The storage under the sandbox has failed, which nothing inside it can bring about.
+_HOST_ERRNOS = (errno.EIO, errno.ESTALE, errno.ENOTCONN)
+
+
+class SandboxFileError(OSError, SandboxUnavailableError):
+    """A full disk, a FIFO and the like: an `OSError`, of a type that Inspect shows the model."""
+
+
+@contextlib.contextmanager
+def as_inspect_expects() -> Iterator[None]:
+    """The one table of whose failure it is. What it lets through as ours fails the sample."""
+    try:
+        yield
+    except CommandTimeoutError as error:
+        output = error.stdout + error.stderr
+        raise SandboxTimeoutError(error.problem, output or None, reason=error.reason) from None
+    except OutputLimitError:
+        limit = SandboxEnvironmentLimits.MAX_READ_FILE_SIZE_STR
+        raise OutputLimitExceededError(limit_str=limit, truncated_output=None) from None
+    except SandboxLostError as error:
+        raise SandboxUnavailableError(error.problem) from None
+    except UnknownUserError as error:
+        raise SandboxUserUnsupportedError(str(error)) from None
+    except (FileNotFoundError, PermissionError, IsADirectoryError):
+        raise
+    except OSError as error:
+        if error.filename is None or error.errno in _HOST_ERRNOS:
+            raise EngineError(f"The sandbox's host failed: {error}") from error
+        kinds = {errno.ENOTDIR: FileNotFoundError, errno.EROFS: PermissionError}
+        kind = kinds.get(error.errno or 0, SandboxFileError)
+        raise kind(error.errno, error.strerror, error.filename) from None
+
+
+@contextlib.contextmanager
+def as_prerequisite() -> Iterator[None]:
+    """Inspect prints such an error without a traceback."""
+    try:
+        yield
+    except (SandboxError, OSError) as error:
+        raise PrerequisiteError(escape(str(error))) from error

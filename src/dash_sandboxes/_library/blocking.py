@@ -1,0 +1,27 @@
+"""Makes the blocking twin of an async method, so that there is one implementation."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Coroutine
+from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
+
+from .._runtime.loop import call_sync
+
+Async = TypeVar("Async")
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+class Twin(Generic[Async]):
+    _async: Async
+
+
+def blocking(
+    method: Callable[Concatenate[Async, P], Coroutine[Any, Any, T]],
+) -> Callable[Concatenate[Twin[Async], P], T]:
+    @functools.wraps(method)
+    def wait(self: Twin[Async], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return call_sync(method(self._async, *args, **kwargs))
+
+    return wait

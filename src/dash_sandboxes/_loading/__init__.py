@@ -1,0 +1,1 @@
+"""From what a user wrote to a `Project`. Nothing here starts anything."""

@@ -1,0 +1,1 @@
+"""What both ends of Stella's bridge protocol share."""

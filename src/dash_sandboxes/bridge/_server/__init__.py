@@ -1,0 +1,78 @@
+"""`BridgeServer`: the public face of the server."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Self, cast
+
+from ..._errors import ConfigError
+from ..._runtime.loop import background, call, call_sync, uninterrupted
+from .._protocol.binding import binding_path
+from .publishing import Served
+from .serving import serving
+
+if TYPE_CHECKING:
+    from ..._library import Sandbox, SyncSandbox
+
+
+class BridgeServer:
+    """Serves a running sandbox to bridge clients inside `async with`, or `with`.
+
+    It publishes `<binding_dir>/<user_id>.json`; the folder defaults to `STELLA_EVAL_BRIDGE_DIR`.
+    Each call adds a line to `ledger`, by default `<user_id>.ledger.jsonl` in that folder. No
+    command may run past `budget` seconds from the start. The sandbox stays the caller's to stop.
+    """
+
+    def __init__(
+        self,
+        box: Sandbox | SyncSandbox,
+        *,
+        binding_dir: str | os.PathLike[str] | None = None,
+        user_id: str,
+        ledger: str | os.PathLike[str] | None = None,
+        budget: float | None = None,
+    ) -> None:
+        if budget is not None and not 0 < budget < math.inf:
+            raise ConfigError(f"A bridge's budget is a positive number of seconds, not {budget}.")
+        self._box = box
+        self._budget = budget
+        self._binding_path = binding_path(binding_dir, user_id)
+        beside = self._binding_path.with_name(f"{user_id}.ledger.jsonl")
+        self._ledger_path = beside if ledger is None else Path(ledger).absolute()
+        self._serving = contextlib.AsyncExitStack()
+
+    @property
+    def binding_path(self) -> Path:
+        return self._binding_path
+
+    @property
+    def ledger_path(self) -> Path:
+        return self._ledger_path
+
+    async def __aenter__(self) -> Self:
+        await call(self._start(), lambda _: background(self._stop()))
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await call(self._stop())
+
+    def __enter__(self) -> Self:
+        call_sync(self._start())
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        call_sync(self._stop())
+
+    async def _start(self) -> None:
+        from ..._library import session_of
+
+        session = cast(Served, session_of(self._box))
+        await self._serving.enter_async_context(
+            serving(session, self._binding_path, self._ledger_path, self._budget)
+        )
+
+    async def _stop(self) -> None:
+        await uninterrupted(self._serving.aclose())
