@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Iterator
 from typing import Literal
 
 
@@ -79,6 +81,15 @@ class ProtocolError(EngineError):
 
 class EndpointError(EngineError):
     """An outside endpoint is unknown or cannot be reached."""
+
+
+@contextlib.contextmanager
+def host_errors(aim: str, remedy: str | None = None) -> Iterator[None]:
+    """Inspect would show a bare `OSError` or `TimeoutError` to the model, and score the sample."""
+    try:
+        yield
+    except OSError as error:
+        raise EngineError(f"Cannot {aim}: {str(error) or 'timed out'}.", remedy=remedy) from error
 
 
 # The sandbox's contents, or the command's: an Inspect tool call shows these to the model

@@ -1,9 +1,13 @@
-"""Carries out the tickets of a run that has ended."""
+"""Carries out the tickets of runs that have ended.
+
+As a program it is the reaper: `python -m dash_sandboxes._core.reaping [FOLDER]`.
+"""
 
 from __future__ import annotations
 
 import asyncio
 import contextlib
+import itertools
 import json
 import os
 import shutil
@@ -14,7 +18,10 @@ import time
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 
-from .._errors import SandboxError
+from .._engines import engine_module
+from .._errors import EngineError, SandboxError
+from .._runtime.paths import read_if_there
+from .._runtime.processes import run_process
 from .._runtime.reaper import tickets
 from .._runtime.reaper.owner import shares_our_pids, started_at
 from .._runtime.reaper.tickets import Entry
@@ -45,21 +52,16 @@ async def _end_process(entry: Entry, run_id: str) -> None:
 
 
 async def _reap_podman(entry: Entry, run_id: str) -> None:
-    from .._engines.podman import resources
-
-    await resources.reap(resources.Store(argv=tuple(entry["argv"]), env=entry["env"]), run_id)
+    await engine_module("podman", "inventory").reap(entry, run_id)
 
 
 async def _run_command(entry: Entry, run_id: str) -> None:
-    quiet = asyncio.subprocess.DEVNULL
-    process = await asyncio.create_subprocess_exec(
-        *entry["argv"], env=os.environ | entry["env"], stdin=quiet, stdout=quiet, stderr=quiet
-    )
-    try:
-        await process.wait()
-    finally:
-        if process.returncode is None:
-            process.kill()
+    argv = entry["argv"]
+    if argv[-2:-1] == ["rmi"]:  # an image that was never made is no failure
+        argv.insert(-1, "--ignore")
+    result = await run_process(*argv, env=os.environ | entry["env"], cwd=".")
+    if not result.ok:
+        raise EngineError(result.error_text.splitlines()[-1])
 
 
 async def _remove_path(entry: Entry, run_id: str) -> None:
@@ -91,7 +93,7 @@ ACTIONS: dict[str, Callable[[Entry, str], Awaitable[None]]] = {
 
 
 async def reap(folder: Path) -> list[str]:
-    """Carry out a ledger and give what went wrong. A ticket that failed stays for the next run."""
+    """Carry out a run's tickets, and give what went wrong. One that failed stays for next time."""
     stages: dict[str, dict[str, list[Path]]] = {kind: {} for kind in ACTIONS}
     for path, entry in tickets.read(folder).items():
         if entry is None:
@@ -122,13 +124,24 @@ async def _carry_out(entry: Entry, files: list[Path], run_id: str) -> str | None
 
 
 async def sweep() -> list[str]:
-    """Reap every run that ended and left a ledger."""
+    """Reap every run that ended and left tickets."""
     return [failure for folder in tickets.abandoned() for failure in await reap(folder)]
+
+
+def _restore(folder: Path) -> None:
+    """Put back the tickets that someone deleted, from the run's copy of them on our stdin."""
+    present = set(map(read_if_there, folder.glob("*.json")))
+    with contextlib.suppress(OSError):
+        for number, text in enumerate(itertools.takewhile(bool, map(str.strip, sys.stdin))):
+            if text not in present:
+                tickets.write(folder / f"restored-{number:09}.json", text)
 
 
 if __name__ == "__main__":
     # The shell ignored these. A handler does as well, and is not passed on to what we run.
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: None)
+    if sys.argv[1:]:
+        _restore(Path(sys.argv[1]))
     problems = asyncio.run(reap(Path(sys.argv[1])) if sys.argv[1:] else sweep())
     sys.exit("\n".join(problems) or None)

@@ -10,23 +10,21 @@ from __future__ import annotations
 import functools
 import hashlib
 import os
-import tempfile
 from pathlib import Path
 
-from .._errors import EngineError
-from .._runtime.paths import cache_dir
+from .._errors import EngineError, host_errors
+from .._model.linux import kernel_architecture
+from .._runtime.paths import CACHE_REMEDY, cache_dir, write_whole
 
 # /dev is a tmpfs in every container: a mount there leaves no mark on the image or on a snapshot,
 # works on a read-only root, and cannot be moved away.
 GUEST_DIR = "/dev/.dash-sandboxes"
 GUEST_PATH = f"{GUEST_DIR}/guest"
 
-_ARCHITECTURES = {"amd64": "x86_64", "arm64": "aarch64"}
-
 
 def packaged_guest(architecture: str) -> Path:
     """The binary for the engine's host; the image's architecture does not matter."""
-    architecture = _ARCHITECTURES.get(architecture, architecture)
+    architecture = kernel_architecture(architecture)
     binary = Path(__file__).parent / "bin" / f"guest-{architecture}"
     if not binary.is_file():
         raise EngineError(
@@ -46,13 +44,13 @@ def guest_folder(architecture: str) -> Path:
     """A folder to mount at `GUEST_DIR`, named by its contents so that upgrades leave it alone."""
     contents, digest = _contents(architecture)
     folder = cache_dir("guest") / digest
-    if not (folder / "guest").exists():
-        folder.mkdir(exist_ok=True)
-        folder.chmod(0o755)
-        with tempfile.NamedTemporaryFile(dir=folder, delete=False) as partial:
-            partial.write(contents)
-            os.fchmod(partial.fileno(), 0o755)
-        Path(partial.name).replace(folder / "guest")
+    with host_errors("copy the guest program to the cache", CACHE_REMEDY):
+        if not (folder / "guest").exists():
+            folder.mkdir(exist_ok=True)
+            write_whole(folder / "guest", contents, 0o755)
+        for path in (folder, folder / "guest"):  # whatever the umask: any user inside runs it
+            if path.stat().st_mode & 0o055 != 0o055:
+                path.chmod(0o755)
     if not os.access(folder / "guest", os.X_OK):
         raise EngineError(
             f"Programs in {folder} cannot be run; its file system may be mounted noexec.",

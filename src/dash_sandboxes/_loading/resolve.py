@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 import pydantic
 
-from .._engines import Snapshot
 from .._errors import ConfigError
 from .._model import endpoints
 from .._model.configs import ContainerConfig, PodmanConfig
+from .._model.engine import Snapshot
 from .._model.project import Build, Healthcheck, Project, Service
 from .._model.units import parse_size
 from .file_names import is_dockerfile

@@ -1,4 +1,4 @@
-"""Turns a caller's arguments into what a `Session` takes. Shared by the library and providers."""
+"""Turns a caller's arguments into what a `Session` takes."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import posixpath
 from collections.abc import Mapping, Sequence
 
 from .configs import check_variables
-from .session import Command
+from .session import NO_LIMIT, Command
 
 SandboxPath = str | os.PathLike[str]
 
@@ -23,6 +23,13 @@ def as_bytes(contents: str | bytes) -> bytes:
     return contents if isinstance(contents, bytes) else bytes(memoryview(contents))
 
 
+def as_limit(name: str, limit: float | None) -> int:
+    """A whole number of bytes, from any number: infinity and 1e16 are usual ways to say "none"."""
+    if limit is not None and not limit >= 0:
+        raise ValueError(f"{name} cannot be negative: give a number of bytes, not {limit}.")
+    return NO_LIMIT if limit is None else int(min(limit, NO_LIMIT))
+
+
 def make_command(
     working_dir: str,
     command: str | Sequence[SandboxPath],
@@ -32,7 +39,7 @@ def make_command(
     env: Mapping[str, str] | None = None,
     user: str | None = None,
     timeout: float | None = None,
-    output_limit: int = 0,
+    output_limit: float = 0,
 ) -> Command:
     words = ["/bin/sh", "-c", command] if isinstance(command, str) else command
     argv = [os.fspath(word) for word in words]
@@ -47,13 +54,5 @@ def make_command(
         b"" if input is None else as_bytes(input),
         user,
         timeout,
-        int(output_limit),
+        as_limit("output_limit", output_limit),
     )
-
-
-def output_text(output: bytes, *, truncated: bool) -> str:
-    """A tail may begin inside a character, and marks for its pieces would overfill the limit."""
-    start = 0
-    while truncated and start < min(3, len(output)) and output[start] & 0xC0 == 0x80:
-        start += 1
-    return output[start:].decode(errors="replace")

@@ -1,8 +1,4 @@
-"""What `dash-sandboxes doctor` prints.
-
-Each provider's package has a `checks.py` with `async def run_checks() -> list[Check]`. It runs on
-the private loop, reports a fault as a `Check` and does not raise.
-"""
+"""What `dash-sandboxes doctor` prints. A check reports a fault, and does not raise it."""
 
 from __future__ import annotations
 

@@ -184,3 +184,7 @@ class BridgeConfig(BaseConfig):
 
     binding_dir: HostPath | None = None
     user_id: Text | None = None
+
+
+def config_type_of(provider: str) -> type[ContainerConfig]:
+    return next(kind for kind in ContainerConfig.__subclasses__() if kind.provider == provider)

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import ipaddress
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from urllib.parse import SplitResult, urlsplit
 
-from .._channel.tunnels import Tunnel
 from .._errors import ConfigError, EndpointError
 from .configs import URL_PORTS, OutsideEndpoint
 from .project import Project, Service
@@ -16,6 +15,16 @@ from .project import Project, Service
 _FIRST_PORT = 61000
 _LOOPBACK = "127.0.0.1"
 _TLS_SCHEMES = ("https", "wss")
+
+
+@dataclass(frozen=True)
+class Tunnel:
+    """`inside_port`, on the sandbox's loopback, leads to `host` and `port`."""
+
+    name: str
+    inside_port: int
+    host: str
+    port: int
 
 
 def tunnels(endpoints: Sequence[OutsideEndpoint]) -> list[Tunnel]:

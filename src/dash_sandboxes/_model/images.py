@@ -1,18 +1,45 @@
-"""Reads the settings of an image, which every engine gets in Docker's format."""
+"""The settings of an image, which every engine gets in Docker's format."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, Self
 
 from .project import Healthcheck
+
+
+@dataclass(frozen=True, kw_only=True)
+class Image:
+    """An engine adds what else it needs to know. `id` is what it finds this very image by."""
+
+    id: str = ""
+    entrypoint: tuple[str, ...] = ()
+    command: tuple[str, ...] = ()
+    environment: Mapping[str, str] = field(default_factory=dict, repr=False)
+    user: str = ""
+    working_dir: str = ""
+    healthcheck: Healthcheck | None = None
+
+    @classmethod
+    def from_config(cls, config: Mapping[str, Any], **more: Any) -> Self:
+        """From the `config` object of an OCI image."""
+        return cls(
+            entrypoint=tuple(config.get("Entrypoint") or ()),
+            command=tuple(config.get("Cmd") or ()),
+            environment=variables_of(config),
+            user=config.get("User") or "",
+            working_dir=config.get("WorkingDir") or "",
+            healthcheck=_healthcheck_of(config.get("Healthcheck") or {}),
+            **more,
+        )
 
 
 def variables_of(config: Mapping[str, Any]) -> dict[str, str]:
     return dict(entry.partition("=")[::2] for entry in config.get("Env") or ())
 
 
-def healthcheck_of(check: Mapping[str, Any]) -> Healthcheck | None:
+def _healthcheck_of(check: Mapping[str, Any]) -> Healthcheck | None:
     def seconds(key: str) -> float | None:
         return (check.get(key) or 0) / 1e9 or None
 

@@ -6,8 +6,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Literal
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
 
 Condition = Literal["service_started", "service_healthy", "service_completed_successfully"]
 
@@ -184,6 +184,10 @@ class Service:
     userns_mode: str | None = None
     cgroup: str | None = None
 
+    def on_image(self, image: str) -> Service:
+        """The same service on an image that is at hand."""
+        return replace(self, image=image, build=None, pull_policy="never")
+
 
 @dataclass(frozen=True, kw_only=True)
 class Subnet:
@@ -223,3 +227,14 @@ class Project:
     volumes: Mapping[str, Volume] = field(default_factory=dict)
     name_prefix: str | None = None  # Inspect's `project_prefix`
     warnings: tuple[str, ...] = ()
+
+    def with_default_service(self, **changes: Any) -> Project:
+        service = replace(self.services[self.default], **changes)
+        return replace(self, services={**self.services, self.default: service})
+
+    def secret_values(self) -> list[tuple[str, str]]:
+        """Its variables and build arguments, whose values no message may show."""
+        services = self.services.values()
+        tables = [each.environment for each in services]
+        tables += [each.build.args for each in services if each.build]
+        return [item for table in tables for item in table.items()]

@@ -1,8 +1,8 @@
 """The calls that every sandbox serves, whatever carries them.
 
-Coroutines here run on the private loop (`_loop`). Paths are absolute. A failure is:
+Coroutines here run on the private loop. Paths are absolute. A failure is:
 
-- the command's: a failed `Completed`, or `PermissionError` if it cannot be executed;
+- the command's: a failed `ExecResult`, or `PermissionError` if it cannot be executed;
 - a file's: the `OSError` for its errno, with `filename` set;
 - the sandbox's: `SandboxLostError`, `CommandTimeoutError`, `OutputLimitError`, `UnknownUserError`;
 - the host's: `EngineError`. A host-side `OSError` or `TimeoutError` must never escape as itself,
@@ -11,11 +11,20 @@ Coroutines here run on the private loop (`_loop`). Paths are absolute. A failure
 
 from __future__ import annotations
 
+import stat
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
 DEFAULT_OUTPUT_LIMIT = 10 * 1024**2
+NO_LIMIT = 1 << 62
+
+FileKind = Literal["file", "directory", "symlink", "other"]
+_KINDS: dict[int, FileKind] = {
+    stat.S_IFREG: "file",
+    stat.S_IFDIR: "directory",
+    stat.S_IFLNK: "symlink",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,14 +38,36 @@ class Command:
     output_limit: int = DEFAULT_OUTPUT_LIMIT
 
 
-@dataclass(frozen=True, slots=True)
-class Completed:
-    """Each stream holds at most its last `output_limit` bytes; `truncated` if one had more."""
+@dataclass(frozen=True, repr=False)
+class ExecResult:
+    """`truncated` says that a stream passed the limit, and only its tail is here."""
 
     returncode: int
-    stdout: bytes
-    stderr: bytes
+    stdout_bytes: bytes
+    stderr_bytes: bytes
     truncated: bool = False
+
+    @property
+    def success(self) -> bool:
+        return self.returncode == 0
+
+    @property
+    def stdout(self) -> str:
+        return self._text(self.stdout_bytes)
+
+    @property
+    def stderr(self) -> str:
+        return self._text(self.stderr_bytes)
+
+    def _text(self, output: bytes) -> str:
+        """A tail may begin inside a character, and marks for its pieces would pass the limit."""
+        start = 0
+        while self.truncated and start < min(3, len(output)) and output[start] & 0xC0 == 0x80:
+            start += 1
+        return output[start:].decode(errors="replace")
+
+    def __repr__(self) -> str:
+        return f"ExecResult({self.returncode}, stdout={self.stdout!r}, stderr={self.stderr!r})"
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,7 +75,7 @@ class FileInfo:
     """What is known of a path. `mode` holds the permission bits."""
 
     name: str
-    kind: Literal["file", "directory", "symlink", "other"]
+    kind: FileKind
     size: int
     mode: int | None = None
     mtime: float | None = None
@@ -54,11 +85,15 @@ class FileInfo:
         return self.kind == "directory"
 
 
+def kind_of(mode: int) -> FileKind:
+    return _KINDS.get(mode & 0o170000, "other")
+
+
 class Session(Protocol):
     @property
     def working_dir(self) -> str: ...
 
-    async def exec(self, command: Command) -> Completed: ...
+    async def exec(self, command: Command) -> ExecResult: ...
 
     async def read_file(self, path: str, *, user: str | None, limit: int | None) -> bytes: ...
 
@@ -72,6 +107,13 @@ class Session(Protocol):
 
     async def list_dir(self, path: str, *, user: str | None) -> list[FileInfo]:
         """Sorted by name. Entries that are symlinks are reported as such."""
+
+    async def make_dirs(self, path: str, *, user: str | None) -> None: ...
+
+    async def remove(self, path: str, *, user: str | None) -> None:
+        """A file, a link or an empty folder."""
+
+    async def rename(self, path: str, new_path: str, *, user: str | None) -> None: ...
 
     async def close(self) -> None:
         """Repeatable. Calls in flight, and later ones, raise `NotRunningError`."""

@@ -13,24 +13,30 @@ import contextvars
 import os
 import sys
 import threading
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, Generic, TypeVar
 
 import anyio
 import sniffio
 
+from . import interrupts
+from .once import per_process
+from .tasks import Tasks, shielded
+
 T = TypeVar("T")
+Undo = Callable[[T], Coroutine[Any, Any, object]]
 
 # How long a cancelled caller waits for the work to clean up after itself.
 _CLEANUP_WAIT = 60.0
 
 _loop: asyncio.AbstractEventLoop | None = None
 _starting = threading.Lock()
-_tasks: set[asyncio.Task[Any]] = set()
+# The parent of all that callers have handed over.
+_handed_over = per_process(Tasks)
 
 
-class _Threads(ThreadPoolExecutor):
+class Threads(ThreadPoolExecutor):
     """Python shuts pools when the main thread ends, before other threads and `atexit` have run."""
 
     def submit(self, work: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
@@ -49,9 +55,16 @@ def _private_loop() -> asyncio.AbstractEventLoop:
     with _starting:
         if _loop is None:
             _loop = asyncio.SelectorEventLoop()
-            _loop.set_default_executor(_Threads())
-            threading.Thread(target=_loop.run_forever, name="dash-sandboxes", daemon=True).start()
+            _loop.set_default_executor(Threads())
+            threading.Thread(target=_run, args=[_loop], name="dash-sandboxes", daemon=True).start()
         return _loop
+
+
+def _run(loop: asyncio.AbstractEventLoop) -> None:
+    """asyncio lets SystemExit and KeyboardInterrupt end its loop, and every caller would hang."""
+    while True:
+        with contextlib.suppress(BaseException):
+            loop.run_forever()
 
 
 def _forget_after_fork() -> None:
@@ -65,75 +78,53 @@ _inherited: list[object] = []
 os.register_at_fork(after_in_child=_forget_after_fork)
 
 
-def background(work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
-    """From the private loop: start a task that nobody has to hold on to."""
-    task = asyncio.get_running_loop().create_task(work)
-    _tasks.add(task)
-    task.add_done_callback(_tasks.discard)
-    return task
-
-
 def soon(work: Callable[[], Coroutine[Any, Any, object]]) -> None:
     """From anywhere, a finalizer included: start `work` if the private loop has ever run."""
     if _loop:
-        _loop.call_soon_threadsafe(lambda: background(work()))
-
-
-async def finish_all(*work: Awaitable[None]) -> None:
-    """Let every piece end before the first failure is raised, so that a clean-up misses nothing."""
-    for outcome in await asyncio.gather(*work, return_exceptions=True):
-        if outcome is not None:
-            raise outcome
-
-
-def mark_seen(task: asyncio.Task[Any]) -> None:
-    """For an ended task whose callers may have left: asyncio would log its failure as unseen."""
-    if not task.cancelled():
-        task.exception()
-
-
-async def uninterrupted(work: Coroutine[Any, Any, T]) -> T:
-    """From the private loop: finish `work` even if cancelled meanwhile, then honour that."""
-    task = background(work)
-    try:
-        return await asyncio.shield(task)
-    except asyncio.CancelledError:
-        while not task.done():
-            with contextlib.suppress(asyncio.CancelledError):
-                await asyncio.wait([task])
-        mark_seen(task)
-        raise
+        _loop.call_soon_threadsafe(lambda: _handed_over().start(work()))
 
 
 class _Crossing(Generic[T]):
     """One piece of work on the private loop. `wake` is called there when it has ended."""
 
     def __init__(
-        self,
-        work: Coroutine[Any, Any, T],
-        wake: Callable[[], object],
-        undo: Callable[[T], object] | None,
+        self, work: Coroutine[Any, Any, T], wake: Callable[[], object], undo: Undo[T] | None
     ) -> None:
         self._loop = _private_loop()
         self._wake = wake
         self._undo = undo
+        self._has_ended = False
         context = contextvars.copy_context()
         context.run(sniffio.current_async_library_cvar.set, None)
         self._loop.call_soon_threadsafe(self._start, work, context)
 
     def _start(self, work: Coroutine[Any, Any, T], context: contextvars.Context) -> None:
-        self.task = self._loop.create_task(work, context=context)
-        _tasks.add(self.task)
+        self.task = _handed_over().start(work, context)
         self.task.add_done_callback(self._ended)
 
-    def _ended(self, task: asyncio.Task[T]) -> None:
-        _tasks.discard(task)
-        mark_seen(task)
-        with contextlib.suppress(RuntimeError):  # the caller's loop has closed
+    def _ended(self, _: object) -> None:
+        self._has_ended = True
+        self.wake()
+
+    def wake(self) -> None:
+        with contextlib.suppress(RuntimeError):  # the caller's loop has closed, or it is awake
             self._wake()
 
+    @contextlib.contextmanager
+    def until_impatient(self) -> Iterator[None]:
+        interrupts.waits.add(self.wake)
+        try:
+            if interrupts.is_impatient():
+                self.wake()
+            yield
+        finally:
+            interrupts.waits.discard(self.wake)
+
+    def result_if_ended(self) -> T | None:
+        return self.task.result() if self._has_ended else None
+
     def cancel(self) -> None:
-        # One turn later, so that the work has begun and an `uninterrupted` in it takes effect.
+        # One turn later, so that the work has begun and a `shielded` in it takes effect.
         self._loop.call_soon_threadsafe(self._loop.call_soon, self._cancel)
 
     def _cancel(self) -> None:
@@ -142,53 +133,79 @@ class _Crossing(Generic[T]):
 
     def _orphaned(self, task: asyncio.Task[T]) -> None:
         if self._undo and not task.cancelled() and not task.exception():
-            self._undo(task.result())
+            _handed_over().start(self._undo(task.result()))
 
 
-async def call(work: Coroutine[Any, Any, T], undo: Callable[[T], object] | None = None) -> T:
+async def call(work: Coroutine[Any, Any, T], undo: Undo[T] | None = None) -> T:
     """Await `work` from any asyncio or trio task. Cancelling the caller cancels it.
 
     If it had succeeded already, `undo` gets the result that nobody will take, on the private loop.
     """
+    if _is_private():
+        return await work
+    crossing, ended = _cross(work, undo)
+    await _wait(crossing, ended)
+    return crossing.task.result()
+
+
+async def clean_up(work: Coroutine[Any, Any, T]) -> T | None:
+    """`call`, for work that nothing cuts short. After a second Ctrl-C it is not waited for."""
+    if _is_private():
+        return await shielded(work)
+    crossing, ended = _cross(shielded(work), None)
+    with _watching_for_second_press(), crossing.until_impatient():
+        await _wait(crossing, ended)
+    return crossing.result_if_ended()
+
+
+def _cross(work: Coroutine[Any, Any, T], undo: Undo[T] | None) -> tuple[_Crossing[T], Any]:
     ended: Any
     if sniffio.current_async_library() == "trio":
         import trio
 
         ended, token = trio.Event(), trio.lowlevel.current_trio_token()
-        crossing = _Crossing(work, lambda: token.run_sync_soon(ended.set), undo)
-    else:
-        ended, loop = asyncio.Event(), asyncio.get_running_loop()
-        if loop is _loop:
-            return await work
-        crossing = _Crossing(work, lambda: loop.call_soon_threadsafe(ended.set), undo)
+        return _Crossing(work, lambda: token.run_sync_soon(ended.set), undo), ended
+    ended, loop = asyncio.Event(), asyncio.get_running_loop()
+    return _Crossing(work, lambda: loop.call_soon_threadsafe(ended.set), undo), ended
+
+
+async def _wait(crossing: _Crossing[T], ended: Any) -> None:
     try:
         await ended.wait()
-    except anyio.get_cancelled_exc_class():
+    except (anyio.get_cancelled_exc_class(), KeyboardInterrupt):
         crossing.cancel()
-        with anyio.move_on_after(_CLEANUP_WAIT, shield=True):
+        with crossing.until_impatient(), anyio.move_on_after(_CLEANUP_WAIT, shield=True):
             await ended.wait()
         raise
-    return crossing.task.result()
+
+
+def _watching_for_second_press() -> contextlib.AbstractContextManager[None]:
+    was_interrupted = isinstance(sys.exception(), KeyboardInterrupt | asyncio.CancelledError)
+    return interrupts.watching(1 if was_interrupted else 2)
+
+
+def _is_private() -> bool:
+    return _loop is not None and asyncio._get_running_loop() is _loop
 
 
 def can_block() -> bool:
     """A finalizer may run on the private loop itself, or after Python has frozen its thread."""
-    is_private = _loop is not None and asyncio._get_running_loop() is _loop
-    return not is_private and not sys.is_finalizing()
+    return not _is_private() and not sys.is_finalizing()
 
 
-def call_sync(work: Coroutine[Any, Any, T]) -> T:
+def call_sync(work: Coroutine[Any, Any, T], undo: Undo[T] | None = None) -> T:
     """Wait for `work` from any other thread. KeyboardInterrupt cancels it."""
     if not can_block():
         work.close()
         raise RuntimeError("A sandbox call would block for ever here: do not make it in __del__.")
     ended = threading.Lock()
     ended.acquire()
-    crossing = _Crossing(work, ended.release, None)
+    crossing = _Crossing(work, ended.release, undo)
     try:
         ended.acquire()
-    except BaseException:
+    except BaseException as error:
         crossing.cancel()
-        ended.acquire(timeout=_CLEANUP_WAIT)
+        if not isinstance(error.__context__, KeyboardInterrupt):  # else this is the second
+            ended.acquire(timeout=_CLEANUP_WAIT)
         raise
     return crossing.task.result()

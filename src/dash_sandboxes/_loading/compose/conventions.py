@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
+from ..._model.linux import capability_name
 from .inputs import Scope
 from .nodes import Node, Report
 
@@ -85,7 +86,7 @@ def check_mount_policy(root: Node, service: Node, mounts: list[Node], report: Re
     def refuse(node: Node, why: str, remedy: str) -> None:
         report.error(node, f"Inspect's mount policy forbids this: {why}", f"{remedy} {_OPT_OUT}")
 
-    capabilities = {name.upper().removeprefix("CAP_") for name in service.get("cap_add", ())}
+    capabilities = set(map(capability_name, service.get("cap_add", ())))
     can_remount = service.get("privileged") or capabilities & {"SYS_ADMIN", "ALL"}
     copy_in = "Copy the files in with Sample.files."
     for name in ("secrets", "configs"):

@@ -4,28 +4,18 @@ from __future__ import annotations
 
 import re
 
+from ..._model.linux import ALL_CAPABILITIES, capability_name
 from . import values
 from .inputs import Scope
 from .nodes import Node, suggest
 from .shapes import Reader
 
-CAPABILITIES = frozenset(
-    re.findall(
-        r"\w+",
-        """AUDIT_CONTROL AUDIT_READ AUDIT_WRITE BLOCK_SUSPEND BPF CHECKPOINT_RESTORE CHOWN
-        DAC_OVERRIDE DAC_READ_SEARCH FOWNER FSETID IPC_LOCK IPC_OWNER KILL LEASE LINUX_IMMUTABLE
-        MAC_ADMIN MAC_OVERRIDE MKNOD NET_ADMIN NET_BIND_SERVICE NET_BROADCAST NET_RAW PERFMON
-        SETFCAP SETGID SETPCAP SETUID SYSLOG SYS_ADMIN SYS_BOOT SYS_CHROOT SYS_MODULE SYS_NICE
-        SYS_PACCT SYS_PTRACE SYS_RAWIO SYS_RESOURCE SYS_TIME SYS_TTY_CONFIG WAKE_ALARM""",
-    )
-)
-
 
 def capability(node: Node, scope: Scope) -> str:
     written = values.text(node, scope)
-    name = written.upper().removeprefix("CAP_")
-    if name != "ALL" and name not in CAPABILITIES:
-        hint = suggest(name, sorted(CAPABILITIES), "`man 7 capabilities` lists them.")
+    name = capability_name(written)
+    if name != "ALL" and name not in ALL_CAPABILITIES:
+        hint = suggest(name, sorted(ALL_CAPABILITIES), "`man 7 capabilities` lists them.")
         raise node.fault(f"{node.shown} is not a capability.", hint)
     return written
 

@@ -8,7 +8,7 @@ Register a thing before making it, and release the ticket after removing it, or 
     shutil.rmtree(folder)
     ticket.release()
 
-A ticket is a small file in this run's ledger. The first one starts the reaper, which waits in a
+A ticket is a small file in this run's folder. The first one starts the reaper, which waits in a
 session of its own for our pipe to close and then carries out the tickets that are left. If it died
 too, the next run on this host does. So each action must be safe to repeat, and safe if the thing
 was never made. Calls here are synchronous, work from any thread and raise only `EngineError`.
@@ -36,7 +36,7 @@ __all__ = [
 
 def run_id() -> str:
     """Names this process among all that share a home or a store; see `owner.liveness`."""
-    return current().id
+    return current().run_id
 
 
 def temp_dir() -> Path:
@@ -45,7 +45,7 @@ def temp_dir() -> Path:
 
 
 def register(kind: str, **fields: object) -> Ticket:
-    """Add a ticket of a kind that `actions.ACTIONS` knows. Equal ones are carried out once."""
+    """Add a ticket of a kind that `_core.reaping` knows. Equal ones are carried out once."""
     return current().register(kind, fields)
 
 
@@ -55,7 +55,7 @@ def end_process(pid: int, *, grace: float = 2.0) -> Ticket:
 
 
 def run_command(argv: Sequence[str], env: Mapping[str, str] | None = None) -> Ticket:
-    """Run a command once, whatever its exit code, after processes and containers are gone.
+    """Run a command after processes and containers are gone, and in later runs until it succeeds.
 
     `env` adds to the environment of whoever reaps. It is written to disk: give no secrets.
     """

@@ -14,6 +14,8 @@ import sys
 from pathlib import Path
 from typing import Literal
 
+from ..paths import read_if_there
+
 Liveness = Literal["alive", "dead", "unknown"]
 
 _RUN_ID = re.compile(r"([0-9a-f]{12})-([0-9a-f]{12})-(\d{1,20})-(\d{1,9})-(\d{1,20})-[0-9a-f]{6}")
@@ -58,7 +60,7 @@ def started_at(pid: int) -> int | None:
     """A number that differs between processes that had the same pid; None once it has exited."""
     if sys.platform == "linux":
         # Ticks since boot. psutil gives wall time, which moves when the clock is set.
-        fields = _read(f"/proc/{pid}/stat").rpartition(")")[2].split()
+        fields = read_if_there(f"/proc/{pid}/stat").rpartition(")")[2].split()
         # A process whose first thread has left shows as a zombie while the others run.
         if not fields or (fields[0] in "ZX" and int(fields[17]) <= 1):
             return None
@@ -81,7 +83,7 @@ def _is_hidden(pid: int) -> bool:
         return False
     except PermissionError:
         return True
-    return sys.platform == "linux" and not _read(f"/proc/{pid}/stat")
+    return sys.platform == "linux" and not read_if_there(f"/proc/{pid}/stat")
 
 
 @functools.cache
@@ -91,15 +93,8 @@ def _place() -> tuple[str, str, str]:
     except OSError:
         namespace = 0
     # Diskless nodes share a machine id, and containers often share a host name.
-    host = _read("/etc/machine-id") + os.uname().nodename
-    return _digest(host), _digest(_read("/proc/sys/kernel/random/boot_id")), str(namespace)
-
-
-def _read(path: str) -> str:
-    try:
-        return Path(path).read_text(errors="replace")
-    except OSError:
-        return ""
+    host = read_if_there("/etc/machine-id") + os.uname().nodename
+    return _digest(host), _digest(read_if_there("/proc/sys/kernel/random/boot_id")), str(namespace)
 
 
 def _digest(text: str) -> str:

@@ -1,69 +1,92 @@
 """This process's side: its tickets, and the pipe that the reaper waits on."""
 
-from __future__ import annotations
-
+import asyncio
 import atexit
 import contextlib
 import itertools
 import os
 import select
 import shutil
+import socket
 import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future
 from pathlib import Path
+from typing import IO, NamedTuple
 
-from ..._errors import EngineError
+from ..._errors import host_errors
+from ..once import per_process
+from ..spawning import socket_pair, spawn
 from . import tickets
 from .owner import new_run_id
 
 # A shell does the waiting. It starts in a millisecond, holds no memory for hours, and is missed by
-# `pkill python`. Python starts only if there is something to remove. The outer shell exits at
-# once, so the reaper is no child of ours for anyone to wait for or to kill with our tree.
+# `pkill python`. Python starts unless we say that nothing is left. The outer shell exits at once,
+# so the reaper is no child of ours for anyone to wait for or to kill with our tree.
 _SCRIPT = """
 trap '' HUP INT TERM
-exec 3<&0
-if [ "$3" ]; then "$1" -m dash_sandboxes._core.reaping 3<&- & fi
-{ read -r line <&3; [ -d "$2" ] && exec "$1" -m dash_sandboxes._core.reaping "$2" 3<&-; } &
+exec 3<&0 4<&1 >/dev/null
+if [ "$3" ]; then "$1" -m dash_sandboxes._core.reaping 3<&- 4<&- & fi
+{ read -r line <&3 || exec "$1" -m dash_sandboxes._core.reaping "$2" <&4 3<&- 4<&-; } &
 """
+_REMEDY = "If that folder is full or read-only, set {} to another."
 
 
-class Ticket:
-    """One thing that the reaper will remove."""
+class Ticket(NamedTuple):
+    """One thing that the reaper will remove. Release it once that is gone, or is to be kept."""
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        self._pid = os.getpid()
-
-    def release(self) -> None:
-        """It is gone, or is to be kept. Repeatable."""
-        if os.getpid() == self._pid:
-            with contextlib.suppress(OSError):
-                self._path.unlink()
+    release: Callable[[], None]
 
 
-class Run:
+class Registrar:
     def __init__(self) -> None:
-        self.id = new_run_id()
+        self.run_id = new_run_id()
+        self._pid = os.getpid()
         self._lock = threading.RLock()
         self._numbers = itertools.count(1)
-        self._ledger: Path | None = None
-        self._pipe: int | None = None
+        self._open: dict[Path, str] = {}
+        self._folder: Path | None = None
+        self._pipe: socket.socket | None = None
+        # The open tickets again, in a nameless file that the reaper holds: nobody can delete it.
+        self._copy: IO[bytes] | None = None
         self._temp: tuple[Path, Ticket] | None = None
+        atexit.register(self._tidy)
 
     def register(self, kind: str, fields: Mapping[str, object]) -> Ticket:
-        with self._lock, _as_engine_error("record what to clean up", "XDG_STATE_HOME"):
-            self._ledger = self._ledger or tickets.folder_of(self.id)
+        with self._lock, host_errors("record what to clean up", _REMEDY.format("XDG_STATE_HOME")):
+            self._folder = self._folder or tickets.folder_of(self.run_id)
             if not self._reaper_is_waiting():
-                self._start_reaper(self._ledger)
-            path = self._ledger / f"{next(self._numbers):09}.json"
-            tickets.write(path, kind, fields)
-            return Ticket(path)
+                self._start_reaper(self._folder)
+            path, text = (
+                self._folder / f"{next(self._numbers):09}.json",
+                tickets.encode(kind, fields),
+            )
+            deleted = {} if self._folder.exists() else self._open
+            for each in (*deleted.items(), (path, text)):
+                tickets.write(*each)
+            self._open[path] = text
+            self._update_copy()
+        return Ticket(lambda: self._release(path))
+
+    def _release(self, path: Path) -> None:
+        if os.getpid() == self._pid:
+            with self._lock, contextlib.suppress(OSError):
+                if self._open.pop(path, None):
+                    self._update_copy()
+                    path.unlink()
+
+    def _update_copy(self) -> None:
+        """In one write, up to an empty line, so that it is whole whenever we are killed."""
+        lines = "".join(f"{text}\n" for text in dict.fromkeys(self._open.values()))
+        with contextlib.suppress(OSError):  # the folder has them too
+            if self._copy:
+                os.pwrite(self._copy.fileno(), f"{lines}\n".encode(), 0)
 
     def temp_dir(self) -> Path:
-        with self._lock, _as_engine_error("make a temporary folder", "TMPDIR"):
+        with self._lock, host_errors("make a temporary folder", _REMEDY.format("TMPDIR")):
             # Cleaners of /tmp remove idle folders, and anyone could then take the name.
             if self._temp is None or not tickets.is_our_folder(self._temp[0]):
                 if self._temp:
@@ -78,68 +101,49 @@ class Run:
         if self._pipe is None:
             return False
         poll = select.poll()
-        poll.register(self._pipe, select.POLLOUT)
-        return not any(events & (select.POLLERR | select.POLLHUP) for _, events in poll.poll(0))
+        poll.register(self._pipe, select.POLLIN)
+        return not poll.poll(0)  # it never writes, so any event is its end
 
     def _start_reaper(self, folder: Path) -> None:
-        self.drop_pipe()
+        with host_errors("make a temporary file", _REMEDY.format("TMPDIR")):
+            self._copy = self._copy or tempfile.TemporaryFile()  # noqa: SIM115 - ours until we end
         sweep = "sweep" if tickets.abandoned() else ""
         search_path = os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path if entry)
-        theirs, self._pipe = os.pipe()
-        try:
-            subprocess.run(
-                ["/bin/sh", "-c", _SCRIPT, "dash-sandboxes-reaper", sys.executable, folder, sweep],
-                stdin=theirs,
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                cwd="/",
-                env=os.environ | {"PYTHONPATH": search_path},
-                start_new_session=True,
-                check=False,
-            )
-        finally:
-            os.close(theirs)
+        if self._pipe:
+            self._pipe.close()
+        self._pipe, theirs = socket_pair()
 
-    def drop_pipe(self) -> None:
-        if self._pipe is not None:
-            pipe, self._pipe = self._pipe, None
-            os.close(pipe)
+        def settle(started: Future[subprocess.Popen[bytes]]) -> None:
+            theirs.close()
+            if not started.exception():
+                started.result().wait()
 
-    def tidy(self) -> None:
+        starting = spawn(
+            ["/bin/sh", "-c", _SCRIPT, "dash-sandboxes-reaper", sys.executable, str(folder), sweep],
+            stdin=theirs,
+            stdout=self._copy,
+            stderr=subprocess.DEVNULL,
+            cwd="/",
+            env=os.environ | {"PYTHONPATH": search_path},
+        )
+        starting.add_done_callback(settle)
+        # A loop need not wait: whatever process makes the ticket's thing starts after this one.
+        if not asyncio._get_running_loop():
+            starting.result().wait()
+
+    def _tidy(self) -> None:
         """After a clean run, leave nothing for the reaper, so that all is gone when we are."""
+        if os.getpid() != self._pid or not (self._folder and self._pipe):
+            return
         with self._lock, contextlib.suppress(OSError):
-            if self._ledger is None:
-                return
-            if self._temp and len(list(self._ledger.iterdir())) == 1:
+            if self._temp and len(self._open) == 1:
                 shutil.rmtree(self._temp[0])
                 self._temp[1].release()
-            self._ledger.rmdir()
+            if not self._open:
+                self._folder.rmdir()
+                self._pipe.send(b"\n", getattr(socket, "MSG_NOSIGNAL", 0))
+                self._pipe = None
 
 
-@contextlib.contextmanager
-def _as_engine_error(aim: str, variable: str) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise EngineError(
-            f"Cannot {aim}: {error}.",
-            remedy=f"If that folder is full or read-only, set {variable} to another.",
-        ) from error
-
-
-_run = Run()
-
-
-def current() -> Run:
-    return _run
-
-
-def _start_afresh() -> None:
-    """A forked child that held the pipe would keep the reaper waiting after its parent's death."""
-    global _run
-    _run.drop_pipe()
-    _run = Run()
-
-
-os.register_at_fork(after_in_child=_start_afresh)
-atexit.register(lambda: _run.tidy())
+current = per_process(Registrar)
+current()  # now, since two threads that both came first would each get their own

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ..paths import state_dir
+from ..paths import read_if_there, state_dir
 from .owner import liveness
 
 FORMAT = 1
@@ -21,7 +21,7 @@ def folder_of(run_id: str) -> Path:
 
 
 def abandoned() -> list[Path]:
-    """The ledgers of this user's runs that are known to have ended."""
+    """The folders of this user's runs that are known to have ended."""
     folders = sorted(state_dir("runs").iterdir())
     # Under `sudo -E` we see a user's, whose commands must not run as root, or on root's store.
     return [path for path in folders if liveness(path.name) == "dead" and is_our_folder(path)]
@@ -34,10 +34,21 @@ def is_our_folder(path: Path) -> bool:
         return False
 
 
-def write(path: Path, kind: str, fields: Mapping[str, object]) -> None:
-    path.parent.mkdir(mode=0o700, exist_ok=True)
-    with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w") as file:
-        file.write(json.dumps({"format": FORMAT, "kind": kind, **fields}))
+def encode(kind: str, fields: Mapping[str, object]) -> str:
+    return json.dumps({"format": FORMAT, "kind": kind, **fields})
+
+
+def write(path: Path, text: str) -> None:
+    for folder in reversed(path.parents[:3]):  # someone may have deleted them
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w") as file:
+        file.write(text)
+
+
+def run_that_lists(name: str) -> str:
+    """The run that has a ticket for the sandbox `name`, or ""."""
+    files = state_dir("runs").glob("*/*.json")
+    return next((path.parent.name for path in files if name in read_if_there(path)), "")
 
 
 def read(folder: Path) -> dict[Path, Entry | None]:

@@ -1,0 +1,44 @@
+"""The host's files that engines share: what a task mounts, and the entries of the image cache."""
+
+import asyncio
+import contextlib
+import hashlib
+import os
+from collections.abc import AsyncIterator, Callable
+from pathlib import Path
+
+from .._errors import ConfigError
+from .._model.images import Image
+from .._model.plan import ContainerSpec
+from .._runtime.paths import try_lock
+
+
+def require_mount_sources(spec: ContainerSpec[Image]) -> None:
+    """Make the folders that Docker would make, and refuse other sources that are missing."""
+    for mount in spec.mounts:
+        if mount.type != "bind" or mount.source is None or os.access(mount.source, os.F_OK):
+            continue
+        try:
+            source = Path(mount.source)
+            source.mkdir(parents=True, exist_ok=True) if mount.create_host_path else source.stat()
+        except OSError as error:
+            raise ConfigError(
+                f"Service {spec.service.name!r} cannot mount {mount.source} on "
+                f"{os.uname().nodename}: {error.strerror}.",
+                remedy="Create it, or correct the path.",
+            ) from error
+
+
+def key_of(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:24]
+
+
+@contextlib.asynccontextmanager
+async def locked(path: Path, on_wait: Callable[[], None]) -> AsyncIterator[None]:
+    """The lock only saves work. Entries appear by rename, so they are whole even without it."""
+    with path.open("a") as lock:
+        if not try_lock(lock.fileno()):
+            on_wait()
+            while not try_lock(lock.fileno()):
+                await asyncio.sleep(0.2)
+        yield

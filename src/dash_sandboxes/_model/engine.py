@@ -1,0 +1,177 @@
+"""What an engine does: get images, start and remove containers, and open streams into them.
+
+Its coroutines run on the private loop, and raise only `SandboxError`s. What else it can do follows
+from the small protocols at the end that its classes implement.
+"""
+
+import socket
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, Literal, Protocol, TypeVar, runtime_checkable
+
+from .images import Image
+from .plan import ContainerSpec, Plan
+from .project import Project
+
+AnyPlan = TypeVar("AnyPlan", bound=Plan[Any])
+
+# "auto" builds each `build` once a process; "force" without the cache; "never" is prebuilt.
+BuildMode = Literal["auto", "force", "never"]
+Progress = Callable[[str], None]
+
+# For `sh -c`: the best shell that an image has, with the TERM that Docker gives a terminal.
+LOGIN_SHELL = (
+    'if [ -t 0 ] && [ "${TERM:-dumb}" = dumb ]; then export TERM=xterm; fi; '
+    "if command -v bash >/dev/null; then exec bash -l; else exec sh -l; fi"
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Identity:
+    """Names one sample's resources. `name` is unique, and safe in any name or path."""
+
+    name: str
+    task: str = ""
+    sample: str = ""
+    epoch: str = ""
+    # The user asked that it outlive this process, however that ends.
+    keep: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stream:
+    """A byte stream to a guest that is starting. The session owns it and closes `socket`.
+
+    For a passed socket the guest runs as `GUEST serve 3`. For stdio it runs as `GUEST serve 0`,
+    with the other end of a socket pair as the client's stdin and stdout.
+    """
+
+    socket: socket.socket
+    # Called once, after `socket` is closed. Ends and reaps any client process within seconds, and
+    # returns what the engine said was wrong, or "". Raises `UnknownUserError` for a bad user.
+    finish: Callable[[], Awaitable[str]]
+    # The guest holds the other end itself, so nothing that it wrote can be lost on the way.
+    direct: bool = False
+    # The guest runs as `GUEST serve 0 escaped`, so that it is never sent a 0x10 byte.
+    escaped: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class ContainerState:
+    running: bool
+    description: str  # for people: "exited with code 137", "paused", "removed"
+    exit_code: int | None = None
+    # Evidence that the contents used up a limit: "out of memory (limit 64 MiB)", "no pids left".
+    exhausted: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class PublishedPort:
+    container_port: int
+    protocol: str
+    host_ip: str
+    host_port: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Access:
+    """How a person gets in."""
+
+    shell: tuple[str, ...]
+    vscode: bool = False
+    ports: tuple[PublishedPort, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stats:
+    memory_bytes: int
+    memory_limit_bytes: int | None
+    cpu_seconds: float
+    pids: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Snapshot:
+    """A saved file system. Give it, or its `image`, as the config of a later sandbox."""
+
+    name: str
+    image: str
+    created: datetime
+
+
+class Container(Protocol):
+    """One started service."""
+
+    name: str
+    id: str
+    # The session is to make the spec's `working_dir`, through the guest of user "0".
+    lacks_working_dir: bool
+
+    @property
+    def spec(self) -> ContainerSpec[Image]: ...
+
+    async def open_stream(self, user: str | None) -> Stream:
+        """Launch a guest in "/" and return at once; the session waits for its greeting."""
+
+    async def state(self) -> ContainerState:
+        """Raises `EngineError` if the engine, node or job is gone: that is not a state."""
+
+    async def raise_if_host_failed(self) -> None:
+        """A signal ended a call. Raise `EngineError` if the host sent it, as to an ending job."""
+
+    async def wait(self) -> int:
+        """Wait for the main process to exit, and give its code."""
+
+    async def logs(self) -> str:
+        """The end of what the main process printed, in whole lines. The core hides secrets."""
+
+    async def access(self, user: str | None) -> Access:
+        """Inspect asks at every sample's start, so start no process unless ports are published."""
+
+
+class Deployment(Protocol):
+    """One sample's resources."""
+
+    async def start(self, service: str) -> Container:
+        """Called for independent services at the same moment."""
+
+    async def remove(self) -> None:
+        """Remove all that was made, even by a `start` that failed or was cancelled. Repeatable."""
+
+    async def keep(self) -> None:
+        """Hand it over: it runs on after this process ends, and may be cleaned up before."""
+
+
+class Engine(Protocol[AnyPlan]):
+    async def prepare(self, project: Project, *, build: BuildMode, progress: Progress) -> AnyPlan:
+        """Refuse what cannot be honoured, and get each image once, however many ask at once.
+
+        Called before every `deploy`, so a repeat must cost nothing.
+        """
+
+    async def deploy(self, plan: AnyPlan, identity: Identity, progress: Progress) -> Deployment:
+        """Make what the services share. If it fails or is cancelled, it leaves nothing."""
+
+
+@runtime_checkable
+class Measurable(Protocol):
+    """A container that has `stats`."""
+
+    async def stats(self) -> Stats | None:
+        """None if it has no cgroup of its own: the core then adds up its processes."""
+
+
+@runtime_checkable
+class Snapshotting(Protocol):
+    """A container that can be saved. Its engine is a `SnapshotStore`."""
+
+    async def snapshot(self, name: str, *, temporary: bool) -> Snapshot:
+        """A temporary one is never listed, and does not outlive this process."""
+
+
+@runtime_checkable
+class SnapshotStore(Protocol):
+    async def snapshots(self) -> list[Snapshot]: ...
+
+    async def delete_snapshot(self, name: str) -> None: ...

@@ -1,0 +1,34 @@
+"""Linux's names for capabilities and architectures."""
+
+
+def _names(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+DOCKER_CAPABILITIES = _names(
+    """AUDIT_WRITE CHOWN DAC_OVERRIDE FOWNER FSETID KILL MKNOD NET_BIND_SERVICE NET_RAW SETFCAP
+    SETGID SETPCAP SETUID SYS_CHROOT"""
+)
+ALL_CAPABILITIES = DOCKER_CAPABILITIES | _names(
+    """AUDIT_CONTROL AUDIT_READ BLOCK_SUSPEND BPF CHECKPOINT_RESTORE DAC_READ_SEARCH IPC_LOCK
+    IPC_OWNER LEASE LINUX_IMMUTABLE MAC_ADMIN MAC_OVERRIDE NET_ADMIN NET_BROADCAST PERFMON SYSLOG
+    SYS_ADMIN SYS_BOOT SYS_MODULE SYS_NICE SYS_PACCT SYS_PTRACE SYS_RAWIO SYS_RESOURCE SYS_TIME
+    SYS_TTY_CONFIG WAKE_ALARM"""
+)
+
+# The kernel's name comes before any other spelling.
+_IMAGE_ARCHITECTURES = {"x86_64": "amd64", "x86-64": "amd64", "aarch64": "arm64", "i386": "386"}
+
+
+def capability_name(written: str) -> str:
+    return written.upper().removeprefix("CAP_")
+
+
+def image_architecture(platform: str) -> str:
+    """As images name it: "amd64" for "x86_64" and for "linux/amd64/v3". It is "" for "linux"."""
+    name = platform.removeprefix("linux").strip("/").partition("/")[0]
+    return _IMAGE_ARCHITECTURES.get(name, name)
+
+
+def kernel_architecture(name: str) -> str:
+    return next((kernel for kernel, image in _IMAGE_ARCHITECTURES.items() if image == name), name)

@@ -1,0 +1,49 @@
+"""Counts Ctrl-C, so that a second one ends a wait for clean-up. The reaper then does the rest.
+
+Event loops turn the first into a cancellation, which clean-up is right to sit out, and give no
+sign of the second to a task that is shielded.
+"""
+
+import contextlib
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from types import FrameType
+from typing import Any
+
+# Each ends one caller's wait.
+waits: set[Callable[[], object]] = set()
+
+_presses_left: dict[object, int] = {}
+_previous: Any = None
+
+
+def is_impatient() -> bool:
+    return any(left <= 0 for left in list(_presses_left.values()))
+
+
+@contextlib.contextmanager
+def watching(presses: int) -> Iterator[None]:
+    """Inside, that many presses end all `waits`. The program's own handler still gets each one."""
+    global _previous
+    handler, watch = signal.getsignal(signal.SIGINT), object()
+    if threading.current_thread() is not threading.main_thread() or not callable(handler):
+        yield
+        return
+    if not _presses_left and handler is not _on_press:
+        _previous = signal.signal(signal.SIGINT, _on_press)
+    _presses_left[watch] = presses
+    try:
+        yield
+    finally:
+        del _presses_left[watch]
+        if not _presses_left and signal.getsignal(signal.SIGINT) is _on_press:
+            signal.signal(signal.SIGINT, _previous)
+
+
+def _on_press(number: int, frame: FrameType | None) -> None:
+    for watch in _presses_left:
+        _presses_left[watch] -= 1
+    for end_wait in list(waits) if is_impatient() else ():
+        end_wait()
+    _previous(number, frame)

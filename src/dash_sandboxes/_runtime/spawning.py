@@ -1,0 +1,52 @@
+"""Starting processes in a program that may fork at any moment, as `multiprocessing` does.
+
+A forked child gets a copy of every descriptor. With the pipe on which `Popen` waits for its
+program to start, it would hold that start up for as long as it lives. With a socket of ours, it
+would hide from each end that the other has gone.
+"""
+
+import os
+import socket
+import subprocess
+import threading
+import weakref
+from collections.abc import Sequence
+from concurrent.futures import Future
+from typing import Any
+
+from .._errors import host_errors
+from .loop import Threads
+from .once import per_process
+
+_no_fork = threading.RLock()
+_sockets: weakref.WeakSet[socket.socket] = weakref.WeakSet()
+_spawner = per_process(lambda: Threads(1, "dash-sandboxes-spawner"))
+
+
+def spawn(argv: Sequence[str], **options: Any) -> Future[subprocess.Popen[bytes]]:
+    """In a session of its own. Processes start in the order in which they were asked for."""
+
+    def start() -> subprocess.Popen[bytes]:
+        with _no_fork:
+            return subprocess.Popen(argv, bufsize=0, start_new_session=True, **options)
+
+    return _spawner().submit(start)
+
+
+def socket_pair() -> tuple[socket.socket, socket.socket]:
+    """Two ends that no forked child keeps."""
+    with host_errors("open a channel", "Raise `ulimit -n`, or run fewer sandboxes at once."):
+        pair = socket.socketpair()
+    _sockets.update(pair)
+    return pair
+
+
+def _after_fork_in_child() -> None:
+    _no_fork.release()
+    for end in list(_sockets):
+        end.close()
+
+
+os.register_at_fork(
+    before=_no_fork.acquire, after_in_parent=_no_fork.release, after_in_child=_after_fork_in_child
+)
