@@ -13,7 +13,7 @@ from .._errors import SandboxError
 COMMANDS = {
     "doctor": "Check that this host can run sandboxes, and say how to fix it.",
     "check": "Check compose files and Dockerfiles without starting them.",
-    "ps": "List Podman sandboxes.",
+    "ps": "List sandboxes.",
     "shell": "Open a shell in a sandbox.",
     "clean": "Remove what ended runs left behind.",
     "bridge": "Serve a sandbox over the bridge protocol.",
@@ -38,7 +38,9 @@ class _LazyGroup(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
-        except SandboxError as error:
+        except BrokenPipeError:
+            raise  # click ends quietly
+        except (SandboxError, OSError) as error:
             from .._runtime.redact import printable
 
             raise click.ClickException(printable(str(error), keep="\n\t")) from error

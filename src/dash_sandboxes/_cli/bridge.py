@@ -8,6 +8,7 @@ from pathlib import Path
 
 import click
 
+from .._engines import ENGINES
 from .._runtime.redact import printable
 from .output import json_option, print_json
 
@@ -24,7 +25,7 @@ FORMAT_VERSION = 1
 )
 @click.option(
     "--provider",
-    type=click.Choice(["podman", "apptainer", "slurm"]),
+    type=click.Choice(ENGINES),
     default="podman",
     show_default=True,
     help="What starts the sandbox.",
@@ -56,20 +57,18 @@ def command(
 
     CONFIG is an image, a compose file or a Dockerfile.
     """
-    from .. import ApptainerConfig, PodmanConfig, SlurmConfig, SyncSandbox
+    from .._library import SyncSandbox
     from .._loading.resolve import resolve
-    from .._model.configs import ContainerConfig
+    from .._model.configs import config_type_of
     from ..bridge import BridgeServer
     from ..bridge._protocol.binding import binding_path
     from ..bridge._server.serving import check_vacant
 
     check_vacant(binding_path(binding_dir, user_id))  # before a build that may take minutes
-    kinds: list[type[ContainerConfig]] = [PodmanConfig, ApptainerConfig, SlurmConfig]
-    kind = next(each for each in kinds if each.provider == provider)
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) != signal.SIG_IGN:  # nohup
             signal.signal(number, signal.default_int_handler)
-    with SyncSandbox(resolve(config, kind)) as box:
+    with SyncSandbox(resolve(config, config_type_of(provider))) as box:
         served = box.service(service) if service else box
         with BridgeServer(
             served, binding_dir=binding_dir, user_id=user_id, ledger=ledger, budget=budget

@@ -1,4 +1,4 @@
-"""What the commands share for printing."""
+"""What the commands share: options, and printing."""
 
 from __future__ import annotations
 
@@ -7,9 +7,17 @@ from collections.abc import Iterable, Sequence
 
 import click
 
+from .._engines import ENGINES
 from .._runtime.redact import printable
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+providers_option = click.option(
+    "--provider",
+    "providers",
+    type=click.Choice(ENGINES),
+    multiple=True,
+    help="Look only at this provider's sandboxes. Repeat it for several.",
+)
 
 
 def print_json(version: int, **data: object) -> None:

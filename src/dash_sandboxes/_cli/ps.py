@@ -3,73 +3,71 @@
 from __future__ import annotations
 
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING
 
 import click
 
-from .._runtime.loop import call_sync
-from .output import json_option, print_json, print_table
-
-if TYPE_CHECKING:
-    from .._engines.podman.inventory import Group
+from .._model.inventory import ListedSandbox
+from .output import json_option, print_json, print_table, providers_option
 
 FORMAT_VERSION = 1
+# Scripts read the output that there was when only this provider was listed, so it goes unnamed.
+_UNNAMED = "podman"
 
 
 @click.command("ps")
+@providers_option
 @json_option
-def command(as_json: bool) -> None:
-    """List Podman sandboxes, with their task, sample and age, and whether their owner lives."""
-    groups = sandboxes()
+def command(providers: tuple[str, ...], as_json: bool) -> None:
+    """List sandboxes, with their task, sample and age, and whether their owner lives."""
+    from .._core import cleanup
+    from .._runtime.loop import call_sync
+
+    listing = call_sync(cleanup.find(providers))
+    if not listing.sandboxes:
+        listing.raise_errors()
     if as_json:
-        print_json(FORMAT_VERSION, sandboxes=[describe(group) for group in groups])
-    elif groups:
-        headings = ("NAME", "TASK", "SAMPLE", "EPOCH", "RUNNING", "AGE", "OWNER")
-        print_table(headings, map(_row, groups))
+        print_json(FORMAT_VERSION, sandboxes=[describe(each) for each in listing.sandboxes])
+    elif listing.sandboxes:
+        headings = ["NAME", "TASK", "SAMPLE", "EPOCH", "RUNNING", "AGE", "OWNER"]
+        if any(each.provider != _UNNAMED for each in listing.sandboxes):
+            headings.append("PROVIDER")
+        print_table(headings, (_row(each)[: len(headings)] for each in listing.sandboxes))
     else:
         click.echo("There are no sandboxes.")
+    listing.raise_errors()
 
 
-def sandboxes() -> list[Group]:
-    from .._engines.podman import inventory, resources
-
-    return call_sync(inventory.find(resources.run_here))
-
-
-def describe(group: Group) -> dict[str, object]:
+def describe(sandbox: ListedSandbox) -> dict[str, object]:
+    from .._core.cleanup import owner_of
     from .._runtime.reaper.owner import pid_of
 
     return {
-        "name": group.name,
-        "task": group.label("task"),
-        "sample": group.label("sample"),
-        "epoch": group.label("epoch"),
-        "created": group.created.astimezone(UTC).isoformat(timespec="seconds"),
-        "owner": group.owner,
-        "owner_pid": pid_of(group.label("run")),
-        "kept": group.kept,
+        "name": sandbox.name,
+        **({} if sandbox.provider == _UNNAMED else {"provider": sandbox.provider}),
+        **{key: sandbox.label(key) for key in ("task", "sample", "epoch")},
+        "created": sandbox.created.astimezone(UTC).isoformat(timespec="seconds"),
+        "owner": owner_of(sandbox),
+        "owner_pid": pid_of(sandbox.label("run")),
+        "kept": sandbox.kept,
         "containers": [
             {"name": each.name, "service": each.labels.get("service", ""), "state": each.state}
-            for each in group.of_kind("container")
+            for each in sandbox.of_kind("container")
         ],
-        "networks": group.names("network"),
-        "volumes": group.names("volume"),
+        "networks": sandbox.names("network"),
+        "volumes": sandbox.names("volume"),
     }
 
 
-def _row(group: Group) -> list[str]:
-    from .._runtime.reaper.owner import pid_of
-
-    states = [each.state for each in group.of_kind("container")]
-    owner: str = group.owner
-    if owner == "alive":
-        owner += f" (pid {pid_of(group.label('run'))})"
+def _row(sandbox: ListedSandbox) -> list[str]:
+    facts, states = describe(sandbox), [each.state for each in sandbox.of_kind("container")]
+    pid = f" (pid {facts['owner_pid']})" if facts["owner"] == "alive" else ""
     return [
-        group.name,
-        *(group.label(key) or "-" for key in ("task", "sample", "epoch")),
+        sandbox.name,
+        *(sandbox.label(key) or "-" for key in ("task", "sample", "epoch")),
         f"{states.count('running')}/{len(states)}",
-        age((datetime.now(UTC) - group.created).total_seconds()),
-        f"{owner}, kept" if group.kept else owner,
+        age((datetime.now(UTC) - sandbox.created).total_seconds()),
+        f"{facts['owner']}{pid}{', kept' if sandbox.kept else ''}",
+        sandbox.provider,
     ]
 
 

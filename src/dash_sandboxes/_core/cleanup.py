@@ -103,7 +103,7 @@ async def clean(
 
 
 async def clean_up_by_hand(provider: str, name: str | None) -> list[str]:
-    """`inspect sandbox cleanup PROVIDER [NAME]`, which takes kept ones too. Gives lines to print."""
+    """`inspect sandbox cleanup PROVIDER [NAME]`, which takes kept ones too. Gives its lines."""
     listing = await find([provider])
     listing.raise_errors()
     chosen = _choose(listing, [] if name is None else [name], kept=True)

@@ -6,8 +6,10 @@ would hide from each end that the other has gone.
 """
 
 import os
+import signal
 import socket
 import subprocess
+import sys
 import threading
 import weakref
 from collections.abc import Sequence
@@ -31,6 +33,20 @@ def spawn(argv: Sequence[str], **options: Any) -> Future[subprocess.Popen[bytes]
             return subprocess.Popen(argv, bufsize=0, start_new_session=True, **options)
 
     return _spawner().submit(start)
+
+
+def run_in_foreground(argv: Sequence[str]) -> int:
+    """From the main thread: lend a program our terminal, and give its exit code as shells do."""
+    # Ctrl-C is for the program. A handler, unlike ignoring it, is not passed on.
+    previous = signal.signal(signal.SIGINT, lambda *_: None)
+    try:
+        # If stdin was closed, descriptor 0 is by now something else of ours.
+        stdin = None if sys.stdin else subprocess.DEVNULL
+        with host_errors(f"run {argv[0]}"):
+            code = subprocess.run(argv, stdin=stdin, check=False).returncode
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    return code if code >= 0 else 128 - code
 
 
 def socket_pair() -> tuple[socket.socket, socket.socket]:
