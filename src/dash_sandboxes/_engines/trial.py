@@ -1,23 +1,23 @@
 """For `doctor`: starts a sandbox that needs no image, since the guest needs nothing from one."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import os
 from collections.abc import AsyncIterator
+from typing import Any
 
-from .._errors import EngineError
+from .._errors import EngineError, host_errors
+from .._model.engine import Deployment, Engine, Identity
 from .._model.project import Limits, Project, Service
 from .._runtime.paths import cache_dir
-from .._runtime.processes import host_errors
-from . import Deployment, Engine, Identity
 
 _NO_LIMITS = Limits()
 
 
 @contextlib.asynccontextmanager
-async def trial_sandbox(engine: Engine, limits: Limits = _NO_LIMITS) -> AsyncIterator[Deployment]:
+async def trial_sandbox(
+    engine: Engine[Any], limits: Limits = _NO_LIMITS
+) -> AsyncIterator[Deployment]:
     """It has started, and its guest has spoken."""
     image = cache_dir("empty-image")
     with host_errors(f"write to {image}"):
@@ -31,20 +31,18 @@ async def trial_sandbox(engine: Engine, limits: Limits = _NO_LIMITS) -> AsyncIte
         limits=limits,
     )
     project, unheard = Project(services={"default": service}), list[str]().append
-    await engine.prepare(project, build="auto", progress=unheard)
-    deployment = await engine.deploy(
-        project, Identity(name=f"doctor-{os.urandom(6).hex()}"), unheard
-    )
+    plan = await engine.prepare(project, build="auto", progress=unheard)
+    deployment = await engine.deploy(plan, Identity(name=f"doctor-{os.urandom(6).hex()}"), unheard)
     try:
-        stream = await (await deployment.start(service)).open_stream(None)
+        stream = await (await deployment.start(service.name)).open_stream(None)
         greeting = b""
         with stream.socket, contextlib.suppress(OSError):  # a timeout is one too
             stream.socket.setblocking(False)
             reading = asyncio.get_running_loop().sock_recv(stream.socket, 64)
             greeting = await asyncio.wait_for(reading, 60)
-        complaint = await stream.finish()
+        said = await stream.finish()
         if not greeting:
-            raise EngineError(f"A sandbox started, but nothing can run in it: {complaint}")
+            raise EngineError(f"A sandbox started, but nothing can run in it: {said}")
         yield deployment
     finally:
         await deployment.remove()

@@ -1,7 +1,5 @@
 """What `doctor --provider apptainer` looks at."""
 
-from __future__ import annotations
-
 import contextlib
 import re
 import shutil
@@ -40,7 +38,7 @@ async def run_checks() -> list[Check]:
 async def _version() -> Check:
     result = await run_process(commands.program(), "--version", timeout=60)
     if not (found := re.search(r"(\d+)\.(\d+)\S*", result.stdout)):
-        return Check("Apptainer", "fail", result.complaint, "Install it again.")
+        return Check("Apptainer", "fail", result.error_text, "Install it again.")
     if (int(found[1]), int(found[2])) < _OLDEST:
         return Check("Apptainer", "fail", found[0], "Install Apptainer 1.3 or later.")
     return Check("Apptainer", "ok", f"{found[0]} at {commands.program()}")
@@ -78,6 +76,6 @@ async def _limits() -> Check:
                 pass
     finally:
         logger.disabled = was_disabled
-    if engine.cgroup_complaint is None:
+    if engine.cgroup_error is None:
         return Check("Limits", "ok", "Apptainer accepts limits on memory, CPUs and processes")
-    return Check("Limits", "warn", f"not enforced: {engine.cgroup_complaint}", LIMITS_REMEDY)
+    return Check("Limits", "warn", f"not enforced: {engine.cgroup_error}", LIMITS_REMEDY)

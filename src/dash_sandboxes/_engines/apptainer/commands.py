@@ -1,7 +1,5 @@
 """Apptainer's command lines, and the environment in which they run."""
 
-from __future__ import annotations
-
 import csv
 import io
 import json
@@ -10,8 +8,10 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
+from ..._model.engine import LOGIN_SHELL
+from ..._model.linux import ALL_CAPABILITIES, DOCKER_CAPABILITIES
 from ..._model.project import Limits
-from ..._runtime.processes import find_program
+from ..._runtime.processes import require_program
 from .subordinate_ids import as_namespace_root, subordinate_ids
 
 GUEST = "/.singularity.d/dash-sandboxes/guest"
@@ -28,19 +28,6 @@ _HOST_VARIABLES = (
     "USER",
     "XDG_RUNTIME_DIR",
 )
-
-# All that Docker leaves out. With SYS_ADMIN, root inside could make a read-only mount writable.
-_DROPPED_CAPABILITIES = (
-    "AUDIT_CONTROL,AUDIT_READ,BLOCK_SUSPEND,BPF,CHECKPOINT_RESTORE,DAC_READ_SEARCH,IPC_LOCK,"
-    "IPC_OWNER,LEASE,LINUX_IMMUTABLE,MAC_ADMIN,MAC_OVERRIDE,NET_ADMIN,NET_BROADCAST,PERFMON,"
-    "SYSLOG,SYS_ADMIN,SYS_BOOT,SYS_MODULE,SYS_NICE,SYS_PACCT,SYS_PTRACE,SYS_RAWIO,SYS_RESOURCE,"
-    "SYS_TIME,SYS_TTY_CONFIG"
-)
-_EVERY_PROCESS = ("--cleanenv", "--no-eval", "--no-umask")
-# PID 1 is a host program. One capability more than commands have puts its /proc entry, which leads
-# to that program's file, out of their reach.
-_FOR_INSTANCE = (*_EVERY_PROCESS, f"--drop-caps={_DROPPED_CAPABILITIES}")
-_FOR_GUESTS = (*_EVERY_PROCESS, f"--drop-caps={_DROPPED_CAPABILITIES},WAKE_ALARM")
 
 # Where Apptainer mounts things of its own.
 _OWN_FOLDERS = ("/dev", "/proc", "/sys", "/.singularity.d/libs")
@@ -70,48 +57,62 @@ class Setup:
     binds: list[Bind]
 
 
-def is_installed() -> bool:
-    return shutil.which("apptainer") is not None
-
-
 def program() -> str:
-    return find_program(
+    return require_program(
         "apptainer",
         "Load your site's module (`module load apptainer`), or install it without root: "
         "`conda install -c conda-forge apptainer`.",
     )
 
 
-def environment(folder: Path) -> dict[str, str]:
-    """Apptainer's records of the instance go in the sample's folder, not in a shared home."""
-    kept = {name: os.environ[name] for name in _HOST_VARIABLES if name in os.environ}
-    return kept | {"APPTAINER_CONFIGDIR": str(folder / "records")}
+@dataclass(frozen=True)
+class InstanceCommands:
+    name: str
+    folder: Path
+    # With SYS_ADMIN, which Docker leaves out, root inside could make a read-only mount writable.
+    capabilities: frozenset[str] = DOCKER_CAPABILITIES
+
+    @property
+    def env(self) -> dict[str, str]:
+        """Apptainer's records of the instance go in the sample's folder, not in a shared home."""
+        kept = {name: os.environ[name] for name in _HOST_VARIABLES if name in os.environ}
+        return kept | {"APPTAINER_CONFIGDIR": str(self.folder / "records")}
+
+    def start(self, setup: Setup, *, own_overlay: bool) -> list[str]:
+        """To be run in the folder: --overlay cannot take a path with a comma or a colon."""
+        # PID 1 is a host program. One capability more than commands have puts its /proc entry,
+        # which leads to that program's file, out of their reach.
+        options = _process_options(self.capabilities | {"WAKE_ALARM"})
+        command = [
+            *(program(), "--quiet", "instance", "start", *options, "--pid-file=pid"),
+            # /tmp then lies in the writable layer, and not in Apptainer's 64 MB of memory.
+            *("--containall", "--no-mount=tmp,home,cwd,hostfs,bind-paths", *setup.options),
+            *map(_mount_option, setup.binds),
+        ]
+        if not own_overlay:
+            return [*command, *_root_options(), "--overlay=layer", "./image", self.name, "init"]
+        mount_points = dict.fromkeys(_OWN_FOLDERS, True) | dict.fromkeys(_OWN_FILES, False)
+        if "--nv" in setup.options and shutil.which("nvidia-smi"):
+            mount_points["/usr/bin/nvidia-smi"] = False
+        mount_points |= {bind.target: bind.source.is_dir() for bind in setup.binds}
+        command += ["--writable", "./root", self.name, "init"]
+        return as_namespace_root("run-on-overlay", self.folder, json.dumps(mount_points), *command)
+
+    def guest(self, user: str, *arguments: str, cwd: str = "/") -> list[str]:
+        """Apptainer joins an instance only as root, so the guest takes on the user itself."""
+        return [
+            *(program(), "--quiet", "exec", *_process_options(self.capabilities), f"--pwd={cwd}"),
+            *(f"instance://{self.name}", GUEST, "as", user or "0", *arguments),
+        ]
+
+    def shell(self, user: str, cwd: str) -> tuple[str, ...]:
+        command = self.guest(user, "init", "--", "/bin/sh", "-c", LOGIN_SHELL, cwd=cwd)
+        return ("env", "-i", *(f"{name}={value}" for name, value in self.env.items()), *command)
 
 
-def start_command(name: str, folder: Path, setup: Setup, *, own_overlay: bool) -> list[str]:
-    """To be run in the sample's folder: --overlay cannot take a path with a comma or a colon."""
-    command = [
-        *(program(), "--quiet", "instance", "start", *_FOR_INSTANCE, "--pid-file=pid"),
-        # /tmp then lies in the writable layer, and not in Apptainer's 64 MB of memory.
-        *("--containall", "--no-mount=tmp,home,cwd,hostfs,bind-paths", *setup.options),
-        *map(_mount_option, setup.binds),
-    ]
-    if not own_overlay:
-        return [*command, *_root_options(), "--overlay=layer", "./image", name, "init"]
-    mount_points = dict.fromkeys(_OWN_FOLDERS, True) | dict.fromkeys(_OWN_FILES, False)
-    if "--nv" in setup.options and shutil.which("nvidia-smi"):
-        mount_points["/usr/bin/nvidia-smi"] = False
-    mount_points |= {bind.target: bind.source.is_dir() for bind in setup.binds}
-    command += ["--writable", "./root", name, "init"]
-    return as_namespace_root("run-on-overlay", folder, json.dumps(mount_points), *command)
-
-
-def guest_command(name: str, user: str, *arguments: str, cwd: str = "/") -> list[str]:
-    """Apptainer joins an instance only as root, so the guest takes on the user itself."""
-    return [
-        *(program(), "--quiet", "exec", *_FOR_GUESTS, f"--pwd={cwd}", f"instance://{name}"),
-        *(GUEST, "as", user or "0", *arguments),
-    ]
+def _process_options(capabilities: frozenset[str]) -> list[str]:
+    dropped = ",".join(sorted(ALL_CAPABILITIES - capabilities))
+    return ["--cleanenv", "--no-eval", "--no-umask", f"--drop-caps={dropped}"]
 
 
 def _mount_option(bind: Bind) -> str:

@@ -4,8 +4,6 @@ Every image becomes a folder, because mounting a SIF needs FUSE or a setuid Appt
 never changed or deleted while samples may run on it: a link names the current one.
 """
 
-from __future__ import annotations
-
 import json
 import os
 import re
@@ -14,14 +12,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from ..._errors import ImageError
-from ..._runtime.loop import uninterrupted
-from ..._runtime.paths import cache_dir
-from ..._runtime.processes import host_errors, run_process
-from .. import Progress, podman_images
-from ..shared_cache import key_of, locked
+from ..._errors import ImageError, host_errors
+from ..._model.engine import Progress
+from ..._runtime.paths import CACHE_REMEDY, cache_dir
+from ..._runtime.processes import run_process
+from ..._runtime.tasks import shielded
+from .. import podman_images
+from ..host_files import key_of, locked
 from . import commands, removal
-from .image import FORMAT, Image, write_record
+from .image import FORMAT, UnpackedImage, write_record
 from .subordinate_ids import as_namespace_root, has_other_users, subordinate_ids
 
 _OCI_TRANSPORTS = ("docker:", "docker-archive:", "docker-daemon:", "oci:", "oci-archive:")
@@ -35,15 +34,13 @@ class Source:
     version: object = None  # changes when the contents do
 
 
-def cached(source: Source) -> Image | None:
-    return Image.from_entry(_link_of(source).resolve())
+def cached(source: Source) -> UnpackedImage | None:
+    return UnpackedImage.from_entry(_link_of(source).resolve())
 
 
-async def convert(source: Source, progress: Progress, *, again: bool = False) -> Image:
+async def convert(source: Source, progress: Progress, *, again: bool = False) -> UnpackedImage:
     link = _link_of(source)
-    with host_errors(
-        f"write to the image cache {link.parent}", "Set XDG_CACHE_HOME to a folder with room."
-    ):
+    with host_errors(f"write to the image cache {link.parent}", CACHE_REMEDY):
         if not again and (image := cached(source)):
             return image
         waiting = f"Waiting for another run to convert {source.name}"
@@ -71,12 +68,12 @@ async def _add_entry(source: Source, link: Path) -> None:
         try:
             (work / "entry").rename(entry)
         except OSError:
-            if not Image.from_entry(entry):
+            if not UnpackedImage.from_entry(entry):
                 raise
         (work / "link").symlink_to(entry.name)
         (work / "link").replace(link)
     finally:
-        await uninterrupted(removal.delete(work))
+        await shielded(removal.delete(work))
         ticket.release()
 
 
@@ -91,10 +88,10 @@ async def _unpack(source: Source, work: Path) -> str:
     env = {name: value for name, value in os.environ.items() if not _changes_the_build(name)}
     env |= {"APPTAINER_CACHEDIR": str(work / "layers"), "APPTAINER_TMPDIR": str(work / "tmp")}
     build = (commands.program(), "--quiet", "build", "--sandbox", str(rootfs), address)
-    result = await run_process(*build, env=env, cwd=work, timeout=None)
+    result = await run_process(*build, env=env, cwd=work, timeout=None, ends_with_us=True)
     if not result.ok:
         raise ImageError(
-            f"Apptainer could not get the image {source.name}: {result.complaint}",
+            f"Apptainer could not get the image {source.name}: {result.error_text}",
             remedy="Check the name. On a machine with no route to the registry, give the path of "
             "a SIF file, or load the image into Podman first.",
         )
@@ -150,5 +147,6 @@ async def _restore_owners(rootfs: Path) -> str | None:
         return None
     if not has_other_users():
         return "this account has no subordinate ids"
-    result = await run_process(*as_namespace_root("restore-owners", rootfs), timeout=None)
-    return None if result.ok else f"the cache cannot hold files of other users ({result.complaint})"
+    command = as_namespace_root("restore-owners", rootfs)
+    done = await run_process(*command, timeout=None, ends_with_us=True)
+    return None if done.ok else f"the cache cannot hold files of other users ({done.error_text})"

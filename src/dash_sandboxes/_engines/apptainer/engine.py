@@ -1,23 +1,23 @@
 """Starting, keeping and removing a sample's instance."""
 
-from __future__ import annotations
-
-import asyncio
-import functools
+import dataclasses
 import os
 import re
 from pathlib import Path
 
-from ..._errors import StartupError, UnsupportedError
+from ..._errors import StartupError, UnsupportedError, host_errors
+from ..._model.engine import BuildMode, Container, Deployment, Engine, Identity, Progress
+from ..._model.plan import ContainerSpec, Plan, specify
 from ..._model.project import Project, Service
 from ..._runtime.logs import not_enforced
-from ..._runtime.loop import uninterrupted
-from ..._runtime.processes import host_errors
-from .. import BuildMode, Container, Deployment, Identity, Progress, Snapshot
+from ..._runtime.once import per_process
+from ..._runtime.tasks import Tasks, shielded
+from ..labels import labels_of
 from . import commands, removal, sample_folder
-from .image import Image
-from .images import Images
+from .image import UnpackedImage
+from .images import image_of
 from .instance import Instance
+from .inventory import record_in
 from .subordinate_ids import has_other_users
 from .unsupported import only_service
 
@@ -31,45 +31,35 @@ def scratch_root() -> Path:
     return Path(named or "/var/tmp").absolute()
 
 
-def shared_engine() -> ApptainerEngine:
-    commands.program()
-    return _engine_of(asyncio.get_running_loop())
-
-
-@functools.cache
-def _engine_of(_: asyncio.AbstractEventLoop) -> ApptainerEngine:
-    return ApptainerEngine()
-
-
 class ApptainerEngine:
     def __init__(self) -> None:
-        self.images = Images()
         # What Apptainer said when it could not apply limits.
-        self.cgroup_complaint: str | None = None
+        self.cgroup_error: str | None = None
 
-    async def prepare(self, project: Project, *, build: BuildMode, progress: Progress) -> None:
+    async def prepare(
+        self, project: Project, *, build: BuildMode, progress: Progress
+    ) -> Plan[UnpackedImage]:
         service = only_service(project)
-        _require_user(service, await self.images.get(service, build, progress))
+        specs = specify(project, {service.name: await image_of(service, build, progress)})
+        _require_user(specs[service.name])
+        return Plan(project, specs)
 
-    async def deploy(self, project: Project, identity: Identity, progress: Progress) -> Deployment:
-        return _Deployment(self, identity)
-
-    async def cleanup(self, name: str | None) -> list[str]:
-        with host_errors("list the Apptainer sandboxes"):
-            links = [link for link in removal.links().iterdir() if name in (None, link.name)]
-        for link in links:
-            await removal.remove(link)
-        return sorted(link.name for link in links)
-
-    async def snapshots(self) -> list[Snapshot]:
-        return []
-
-    async def delete_snapshot(self, name: str) -> None:
-        raise UnsupportedError("Apptainer has no snapshots.")
+    async def deploy(
+        self, plan: Plan[UnpackedImage], identity: Identity, progress: Progress
+    ) -> Deployment:
+        return _Deployment(self, plan, identity)
 
 
-def _require_user(service: Service, image: Image) -> None:
-    user = image.user_of(service)
+_shared = per_process(ApptainerEngine)
+
+
+async def open_engine(config: object) -> Engine[Plan[UnpackedImage]]:
+    commands.program()
+    return _shared()
+
+
+def _require_user(spec: ContainerSpec[UnpackedImage]) -> None:
+    service, image, user = spec.service, spec.image, spec.user
     reason = image.owners_lost if has_other_users() else "this account has no subordinate ids"
     if reason and not re.fullmatch(r"(root|0)?(:(root|0))?", user):
         raise UnsupportedError(
@@ -80,63 +70,80 @@ def _require_user(service: Service, image: Image) -> None:
 
 
 class _Deployment:
-    def __init__(self, engine: ApptainerEngine, identity: Identity) -> None:
-        self._engine = engine
-        self._name = identity.name
+    def __init__(
+        self, engine: ApptainerEngine, plan: Plan[UnpackedImage], identity: Identity
+    ) -> None:
+        self._engine, self._plan, self._identity = engine, plan, identity
         self._link = removal.links() / identity.name
-        self._ticket = removal.register(self._link)
-        self._kept_from_the_start = identity.keep
+        self._folder = scratch_root() / f"dash-sandboxes-{os.urandom(8).hex()}"
+        self._ticket = removal.register(self._link, self._folder)
+        self._record = record_in(self._folder)
+        self._tasks = Tasks()
         self._instance: Instance | None = None
 
-    async def start(self, service: Service) -> Container:
-        image = self._engine.images.known(service)
-        folder = scratch_root() / f"dash-sandboxes-{os.urandom(8).hex()}"
+    async def start(self, service: str) -> Container:
+        spec, identity, folder = self._plan.containers[service], self._identity, self._folder
+        default = service == self._plan.project.default
+        name = identity.name if default else f"{identity.name}-{service}"
+        labels = labels_of(identity, service, default=default, working_dir=spec.working_dir)
         with host_errors(f"set up the sandbox's files in {folder}", SCRATCH_REMEDY):
-            self._link.symlink_to(folder)
             folder.mkdir(mode=0o700)
-            setup = sample_folder.fill(folder, service, image)
-            self._instance = Instance(self._name, folder, service, image)
-            await self._launch(self._instance, service, setup)
-            await self._instance.start_service()
-        if self._kept_from_the_start:
-            await self.keep()
+            self._record.add(name, labels | {"user": spec.user})
+            self._make_link()
+            setup = sample_folder.fill(folder, spec)
+            self._instance = Instance(name, folder, spec)
+            await self._launch(self._instance, spec.service, setup)
+            await self._instance.start_service(self._tasks)
+        if identity.keep:
+            self._ticket.release()
         return self._instance
+
+    def _make_link(self) -> None:
+        if not self._link.is_symlink():  # someone may have deleted the whole state folder
+            (removal.links() / self._link.name).symlink_to(self._folder)
 
     async def _launch(self, instance: Instance, service: Service, setup: commands.Setup) -> None:
         limits, engine = commands.limit_options(service.limits), self._engine
-        if limits and not engine.cgroup_complaint:
-            limited = commands.Setup([*setup.options, *limits], setup.binds)
-            if (complaint := await instance.launch(limited)) is None:
+        if limits and not engine.cgroup_error:
+            limited = dataclasses.replace(setup, options=[*setup.options, *limits])
+            if (said := await instance.launch(limited)) is None:
                 return
-            if not (cause := re.search("(?im)^(?:.*: )?(.*(cgroup|systemd|dbus).*)$", complaint)):
-                raise _start_failure(service, complaint)
-            engine.cgroup_complaint = cause[1].strip()
-            await removal.stop(self._name, None)
+            if not (cause := re.search("(?im)^(?:.*: )?(.*(cgroup|systemd|dbus).*)$", said)):
+                raise _start_failure(service, said)
+            engine.cgroup_error = cause[1].strip()
+            await removal.stop(instance.name, None)
         if limits:
             names = [
                 name for name in commands.LIMIT_FLAGS if getattr(service.limits, name) is not None
             ]
             not_enforced(
                 f"Apptainer cannot enforce these limits on this host: {', '.join(names)} "
-                f"({engine.cgroup_complaint}). {LIMITS_REMEDY}"
+                f"({engine.cgroup_error}). {LIMITS_REMEDY}"
             )
-        if complaint := await instance.launch(setup):
-            raise _start_failure(service, complaint)
+        if said := await instance.launch(setup):
+            raise _start_failure(service, said)
 
     async def remove(self) -> None:
-        await uninterrupted(self._remove())
+        await shielded(self._remove())
 
     async def _remove(self) -> None:
-        await removal.remove(self._link, self._instance.init if self._instance else None)
+        await self._tasks.close()
+        init = self._instance.init if self._instance else None
+        await removal.remove(self._link, self._folder, init)
         self._ticket.release()
 
     async def keep(self) -> None:
+        await self._tasks.close()
+        with host_errors(f"keep the sandbox {self._identity.name}"):
+            if self._folder.exists():
+                self._make_link()
+                self._record.hand_over()
         self._ticket.release()
 
 
-def _start_failure(service: Service, complaint: str) -> StartupError:
+def _start_failure(service: Service, said: str) -> StartupError:
     return StartupError(
-        f"Apptainer could not start service {service.name!r}: {complaint}",
+        f"Apptainer could not start service {service.name!r}: {said}",
         service=service.name,
-        remedy=SCRATCH_REMEDY if "overlay" in complaint else commands.DOCTOR,
+        remedy=SCRATCH_REMEDY if "overlay" in said else commands.DOCTOR,
     )

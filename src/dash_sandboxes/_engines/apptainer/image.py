@@ -1,34 +1,35 @@
 """An unpacked image, and the settings that came with it."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from ..._errors import ImageError
-from ..._model.images import healthcheck_of, variables_of
-from ..._model.project import Healthcheck, Service
+from ..._model.images import Image
 from .subordinate_ids import subordinate_ids
 
 FORMAT = 1
 _RECORD = "dash-sandboxes-image.json"
-_RUNSCRIPT = "/.singularity.d/runscript"
+# An image folder, or a SIF built from a recipe, has only a script that stands for its command.
+_NO_SETTINGS = {"Cmd": ["/.singularity.d/runscript"]}
 
 
 @dataclass(frozen=True, kw_only=True)
-class Image:
+class UnpackedImage(Image):
+    """Its `id` is the `image` by which a machine that shares our files gets this very one."""
+
     rootfs: Path
-    # The `config` object of an OCI image. An image folder, or a SIF built from a recipe, has none.
-    settings: Mapping[str, Any] | None = None
     # Why files that belong to other users in the image belong to root here, if they do.
     owners_lost: str | None = None
-    in_cache: bool = False
 
     @classmethod
-    def from_entry(cls, entry: Path) -> Image | None:
+    def from_folder(cls, rootfs: Path) -> Self:
+        return cls.from_config(_NO_SETTINGS, id=str(rootfs), rootfs=rootfs)
+
+    @classmethod
+    def from_entry(cls, entry: Path) -> Self | None:
         """What `write_record` left in this folder, if it is an entry of the cache."""
         try:
             record = json.loads((entry / _RECORD).read_bytes())
@@ -46,51 +47,10 @@ class Image:
                 f"{entry} was made with other subordinate ids than this account has here.",
                 remedy="Give the account the same /etc/subuid and /etc/subgid on every node.",
             )
-        return cls(
-            rootfs=entry / "rootfs",
-            settings=record["settings"],
-            owners_lost=record["owners_lost"],
-            in_cache=True,
+        settings = _NO_SETTINGS if record["settings"] is None else record["settings"]
+        return cls.from_config(
+            settings, id=str(entry), rootfs=entry / "rootfs", owners_lost=record["owners_lost"]
         )
-
-    @property
-    def location(self) -> Path:
-        """The `image` by which a machine that shares our files gets this very image."""
-        return self.rootfs.parent if self.in_cache else self.rootfs
-
-    def _setting(self, name: str) -> Any:
-        return (self.settings or {}).get(name)
-
-    def user_of(self, service: Service) -> str:
-        return service.user or self._setting("User") or ""
-
-    def working_dir_of(self, service: Service) -> str:
-        return service.working_dir or self._setting("WorkingDir") or service.fallback_working_dir
-
-    def command_of(self, service: Service) -> list[str]:
-        """The main process, by Docker's rules; empty if there is none."""
-        command = ("tail", "-f", "/dev/null") if service.idle else service.command
-        if service.entrypoint is not None:
-            entrypoint = list(service.entrypoint)
-        elif self.settings is None:
-            # The script stands for both the entrypoint and the command.
-            entrypoint = [_RUNSCRIPT] if command is None else []
-        else:
-            entrypoint = self._setting("Entrypoint") or []
-            command = self._setting("Cmd") if command is None else command
-        return [] if service.idle and not entrypoint else [*entrypoint, *(command or ())]
-
-    @property
-    def has_entrypoint(self) -> bool:
-        return bool(self._setting("Entrypoint"))
-
-    @property
-    def variables(self) -> dict[str, str]:
-        return variables_of(self.settings or {})
-
-    @property
-    def healthcheck(self) -> Healthcheck | None:
-        return healthcheck_of(self._setting("Healthcheck") or {})
 
     def has_folder(self, path: str) -> bool:
         """False behind a link too, since the host would resolve it against its own root."""

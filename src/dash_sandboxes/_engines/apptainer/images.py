@@ -1,48 +1,33 @@
 """Finds the image that a service names: a file, a folder, a Podman image or a registry's."""
 
-from __future__ import annotations
-
-import asyncio
-import collections
 import os
 import re
 import stat
 from pathlib import Path
 
-from ..._errors import ImageError, UnsupportedError
+from ..._errors import ImageError, UnsupportedError, host_errors
+from ..._model.engine import BuildMode, Progress
 from ..._model.project import Project, Service
-from ..._runtime.processes import host_errors
-from .. import BuildMode, Progress, podman_images
+from ..._runtime.once import Once, per_process
+from .. import podman_images
 from . import conversion
 from .conversion import Source
-from .image import Image
+from .image import UnpackedImage
 
 _URI = re.compile(r"(docker|library|oras|shub)://|docker-daemon:")
 _ARCHIVE = re.compile(r"(docker-archive|oci-archive):(.+)", re.DOTALL)
 
+_found = per_process(Once[UnpackedImage])
 
-class Images:
+
+async def image_of(service: Service, build: BuildMode, progress: Progress) -> UnpackedImage:
     """Each image is looked for once a process, so that all samples of a run get the same one."""
-
-    def __init__(self) -> None:
-        self._known: dict[object, Image] = {}
-        self._locks: dict[object, asyncio.Lock] = collections.defaultdict(asyncio.Lock)
-
-    def known(self, service: Service) -> Image:
-        return self._known[_key(service)]
-
-    async def get(self, service: Service, build: BuildMode, progress: Progress) -> Image:
-        key = _key(service)
-        async with self._locks[key]:
-            image = self._known.get(key)
-            if image is None or service.build or not image.rootfs.exists():
-                with host_errors(f"read the image {service.image}"):
-                    image = self._known[key] = await _find(service, build, progress)
-            return image
-
-
-def _key(service: Service) -> object:
-    return service.image, service.pull_policy, service.build and repr(vars(service.build))
+    key = service.image, service.pull_policy, service.build and (repr(vars(service.build)), build)
+    # Podman knows whether a build is still current, and someone may have emptied the cache.
+    if (known := _found().results.get(key)) and (service.build or not known.rootfs.exists()):
+        del _found().results[key]
+    with host_errors(f"read the image {service.image}"):
+        return await _found().get(key, lambda: _find(service, build, progress))
 
 
 async def _build(service: Service, build: BuildMode, progress: Progress) -> str:
@@ -55,7 +40,7 @@ async def _build(service: Service, build: BuildMode, progress: Progress) -> str:
     return (await podman_images.image_ids(project, build, progress))[service.name]
 
 
-async def _find(service: Service, build: BuildMode, progress: Progress) -> Image:
+async def _find(service: Service, build: BuildMode, progress: Progress) -> UnpackedImage:
     name = service.image or ""
     if service.build:
         built = await _build(service, build, progress)
@@ -82,10 +67,10 @@ async def _find(service: Service, build: BuildMode, progress: Progress) -> Image
     return await conversion.convert(source, progress, again=again)
 
 
-async def _from_path(path: Path, progress: Progress) -> Image:
+async def _from_path(path: Path, progress: Progress) -> UnpackedImage:
     status = _status(path)
     if stat.S_ISDIR(status.st_mode):
-        if entry := Image.from_entry(path):
+        if entry := UnpackedImage.from_entry(path):
             return entry
         if not any((path / name).exists() for name in (".singularity.d", "usr", "bin", "etc")):
             raise ImageError(
@@ -94,7 +79,7 @@ async def _from_path(path: Path, progress: Progress) -> Image:
             )
         # Root inside could not change another account's files, so those are copied.
         if os.geteuid() in (0, status.st_uid):
-            return Image(rootfs=path)
+            return UnpackedImage.from_folder(path)
     elif not _is_image_file(path):
         raise ImageError(f"{path} is not a SIF file.", remedy="Make one with `apptainer build`.")
     source = Source(name=str(path), kind="path", address=str(path), version=_version(status))

@@ -5,8 +5,6 @@
 It runs at every start of a sandbox, so it imports nothing of ours.
 """
 
-from __future__ import annotations
-
 import ctypes
 import errno
 import json

@@ -1,23 +1,26 @@
 """Stops an instance and deletes its folder: for its owner, for the reaper and for `cleanup`.
 
 A link in the user's state folder leads to each sample's folder, because another process may have
-another TMPDIR. The reaper runs this module with the link, or with a folder that has none.
-"""
+another TMPDIR. Tickets on disk run this module by its name, so it must stay here:
 
-from __future__ import annotations
+    LINK FOLDER   a sandbox, even if someone has deleted the link
+    LINK          a sandbox, in tickets of the first release
+    FOLDER        an unfinished conversion
+"""
 
 import asyncio
 import contextlib
 import os
+import re
 import sys
 from pathlib import Path
 
 import psutil
 
-from ..._errors import EngineError
+from ..._errors import EngineError, SandboxError, host_errors
 from ..._runtime import reaper
 from ..._runtime.paths import state_dir
-from ..._runtime.processes import host_errors, run_process
+from ..._runtime.processes import run_process
 from .subordinate_ids import as_namespace_root
 
 _STOP_WAIT = 30.0
@@ -28,8 +31,8 @@ def links() -> Path:
     return state_dir(f"apptainer-{os.uname().nodename}")
 
 
-def register(path: Path) -> reaper.Ticket:
-    return reaper.run_command([sys.executable, "-P", "-m", __name__, str(path)])
+def register(*paths: Path) -> reaper.Ticket:
+    return reaper.run_command([sys.executable, "-P", "-m", __name__, *map(str, paths)])
 
 
 def is_running(process: psutil.Process) -> bool:
@@ -39,30 +42,31 @@ def is_running(process: psutil.Process) -> bool:
         return False
 
 
-def _find_monitors(name: str) -> list[psutil.Process]:
-    """By title, since an instance that is still starting has written no record yet."""
+def find_monitors() -> list[tuple[str, psutil.Process]]:
+    """Each instance's name and monitor. By title, since one that is starting has no record yet."""
     found = []
     for process in psutil.process_iter():
         with contextlib.suppress(psutil.Error):
             if process.uids().real == os.getuid():
                 title = " ".join(process.cmdline()).strip()
-                if title.startswith("Apptainer instance: ") and title.endswith(f" [{name}]"):
-                    found.append(process)
+                if match := re.fullmatch(r"Apptainer instance: .* \[(.+)\]", title):
+                    found.append((match[1], process))
     return found
 
 
 async def stop(name: str, init: psutil.Process | None) -> None:
     """Kill the first process of the instance's pid namespace, which takes all others with it."""
-    monitors = [] if init else await asyncio.to_thread(_find_monitors, name)
-    doomed = [init] if init else list(monitors)
-    for monitor in monitors:
-        with contextlib.suppress(psutil.Error):
-            doomed += monitor.children()
+    doomed = [init] if init else []
     if init:
         with contextlib.suppress(psutil.Error):
             # Its monitor tidies up in the folder that we are about to delete.
-            if (monitor_of_init := init.parent()) and name in " ".join(monitor_of_init.cmdline()):
-                doomed.append(monitor_of_init)
+            if (monitor := init.parent()) and name in " ".join(monitor.cmdline()):
+                doomed.append(monitor)
+    else:
+        for instance, monitor in await asyncio.to_thread(find_monitors):
+            if instance == name:
+                with contextlib.suppress(psutil.Error):
+                    doomed += [monitor, *monitor.children()]
     for process in doomed:
         with contextlib.suppress(psutil.Error):
             process.kill()
@@ -78,20 +82,26 @@ async def delete(folder: Path) -> None:
         # It holds closed folders, or files of the sandbox's other users.
         result = await run_process(*as_namespace_root("delete", folder))
         if not result.ok:
-            raise EngineError(f"Cannot delete {folder}: {result.complaint}")
+            raise EngineError(f"Cannot delete {folder}: {result.error_text}")
 
 
-async def remove(link: Path, init: psutil.Process | None = None) -> None:
+async def remove(link: Path, folder: Path | None, init: psutil.Process | None = None) -> None:
+    """With no `folder`, it is where the link leads."""
     with host_errors(f"remove the sandbox {link.name}"):
-        with contextlib.suppress(FileNotFoundError):
-            # First, so that a run which is using it sees that its commands did not do this.
-            (link.readlink() / "pid").unlink()
+        try:
+            folder = folder or link.readlink()
+        except FileNotFoundError:
+            return  # another process has removed it
+        # First, so that a run which is using it sees that its commands did not do this.
+        (folder / "pid").unlink(missing_ok=True)
         await stop(link.name, init)
-        with contextlib.suppress(FileNotFoundError):
-            await delete(link.readlink())
-            link.unlink()
+        await delete(folder)
+        link.unlink(missing_ok=True)
 
 
 if __name__ == "__main__":
-    leftover = Path(sys.argv[1])
-    asyncio.run(remove(leftover) if leftover.is_symlink() else delete(leftover))
+    path, folder = Path(sys.argv[1]), Path(sys.argv[2]) if sys.argv[2:] else None
+    try:
+        asyncio.run(remove(path, folder) if folder or path.is_symlink() else delete(path))
+    except SandboxError as error:
+        sys.exit(error.problem)

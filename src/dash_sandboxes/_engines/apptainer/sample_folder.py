@@ -1,26 +1,28 @@
 """Fills a sample's folder: its writable layer, and the files that are mounted into it."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import psutil
 
-from ..._errors import ConfigError, UnsupportedError
+from ..._errors import UnsupportedError
 from ..._guest import guest_folder
+from ..._model.images import Image
+from ..._model.plan import ContainerSpec
 from ..._model.project import Service
 from ..._runtime.logs import not_enforced
-from ..shared_cache import key_of
+from ..host_files import key_of, require_mount_sources
 from .commands import GUEST, Bind, Setup
-from .image import Image
+from .image import UnpackedImage
 from .unsupported import can_set
 
 _DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 
-def fill(folder: Path, service: Service, image: Image) -> Setup:
+def fill(folder: Path, spec: ContainerSpec[UnpackedImage]) -> Setup:
+    service, image = spec.service, spec.image
+    require_mount_sources(spec)
     for part in ("layer/upper", "layer/work", "root", "records", "files"):
         (folder / part).mkdir(parents=True)
     (folder / "image").symlink_to(image.rootfs)
@@ -37,16 +39,18 @@ def fill(folder: Path, service: Service, image: Image) -> Setup:
     if service.gpus:
         _require_gpu_driver()
         options.append("--nv")
-    binds = {bind.target: bind for bind in _binds(folder, service, image, hostname)}
+    binds = {bind.target: bind for bind in _binds(folder, spec, hostname)}
     return Setup(options, [binds[target] for target in sorted(binds)])
 
 
-def _binds(folder: Path, service: Service, image: Image, hostname: str) -> Iterator[Bind]:
+def _binds(folder: Path, spec: ContainerSpec[Image], hostname: str) -> Iterator[Bind]:
     """The last for a target counts."""
+    service, image = spec.service, spec.image
 
-    def file(target: str, content: str, mode: int, *, read_only: bool = True) -> Bind:
+    def file(target: str, content: str | bytes, mode: int, *, read_only: bool = True) -> Bind:
         source = folder / "files" / key_of(target)
-        source.write_bytes(content.encode(errors="surrogateescape"))
+        data = content.encode(errors="surrogateescape") if isinstance(content, str) else content
+        source.write_bytes(data)
         source.chmod(mode)
         return Bind(source, target, read_only)
 
@@ -58,24 +62,18 @@ def _binds(folder: Path, service: Service, image: Image, hostname: str) -> Itera
     for mounted in psutil.disk_partitions(all=True):
         if mounted.fstype.startswith("cgroup") and mounted.mountpoint.startswith("/sys/"):
             yield Bind(Path(mounted.mountpoint), mounted.mountpoint)
-    if image.variables:
+    if image.environment:
         # Apptainer's own version can be misquoted, and then it silently sets none of them.
         yield file("/.singularity.d/env/10-docker2singularity.sh", _image_variables(image), 0o600)
     # Apptainer sources this for every process that joins, so no value is on a command line.
     variables = _variables(service, image, hostname)
     yield file("/.singularity.d/env/99-zz-dash-sandboxes.sh", variables, 0o600)
     yield file("/etc/hosts", _hosts(service, hostname), 0o644, read_only=False)
-    for mount in service.mounts:
+    for mount in spec.mounts:
         if mount.type == "bind" and mount.source:
-            if mount.create_host_path and not os.path.lexists(mount.source):
-                Path(mount.source).mkdir(parents=True, exist_ok=True)
-            yield Bind(_existing(mount.source, mount.target), mount.target, mount.read_only)
-    for secret in service.secrets:
-        if secret.file is None:
-            mode = 0o444 if secret.mode is None else secret.mode
-            yield file(secret.target, secret.content or "", mode)
-        else:
-            yield Bind(_existing(secret.file, secret.target), secret.target)
+            yield Bind(Path(mount.source), mount.target, mount.read_only)
+    for secret, content, mode in spec.written_secrets:
+        yield file(secret.target, content, mode)
 
 
 def _exports(values: Mapping[str, str]) -> list[str]:
@@ -84,8 +82,8 @@ def _exports(values: Mapping[str, str]) -> list[str]:
 
 
 def _image_variables(image: Image) -> str:
-    usable = {name: value for name, value in image.variables.items() if can_set(name)}
-    if lost := sorted(image.variables.keys() - usable.keys()):
+    usable = {name: value for name, value in image.environment.items() if can_set(name)}
+    if lost := sorted(image.environment.keys() - usable.keys()):
         not_enforced(f"Apptainer cannot set these variables of the image: {lost}.")
     return "\n".join(_exports(usable)) + "\n"
 
@@ -93,7 +91,7 @@ def _image_variables(image: Image) -> str:
 def _variables(service: Service, image: Image, hostname: str) -> str:
     # Apptainer puts back a HOME or LANG that is unset, and drops one that is empty.
     lines = [f'export PATH="${{PATH:-{_DEFAULT_PATH}}}" LANG="${{LANG:-}}"']
-    values = {"HOME": image.variables.get("HOME", ""), "HOSTNAME": hostname}
+    values = {"HOME": image.environment.get("HOME", ""), "HOSTNAME": hostname}
     lines += _exports(values | _visible_gpus(service) | dict(service.environment))
     for name in service.unset_environment:
         lines.append(f"{name}=''" if name in ("HOME", "LANG") else f"unset {name}")
@@ -124,14 +122,6 @@ def _hosts(service: Service, hostname: str) -> str:
     for name, address in entries:
         text += f"{'127.0.0.1' if address == 'host-gateway' else address}\t{name}\n"
     return text
-
-
-def _existing(source: str, target: str) -> Path:
-    if not Path(source).exists():
-        raise ConfigError(
-            f"{source}, which is to be mounted at {target}, is not on {os.uname().nodename}."
-        )
-    return Path(source)
 
 
 def _require_gpu_driver() -> None:

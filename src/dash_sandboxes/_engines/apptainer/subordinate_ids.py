@@ -1,7 +1,5 @@
 """The ids that stand for a sandbox's other users."""
 
-from __future__ import annotations
-
 import json
 import os
 import pwd

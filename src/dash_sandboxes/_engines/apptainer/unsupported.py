@@ -1,18 +1,14 @@
 """What Apptainer cannot honour. A field that is not listed here is refused, by name."""
 
-from __future__ import annotations
-
 import dataclasses
 import platform
 from collections.abc import Collection, Iterator
-from typing import TYPE_CHECKING
+from typing import Any
 
 from ..._errors import UnsupportedError
+from ..._model.linux import image_architecture
 from ..._model.project import Attachment, Limits, Mount, Network, Project, Service, Volume
 from .commands import LIMIT_FLAGS
-
-if TYPE_CHECKING:
-    from _typeshed import DataclassInstance
 
 HONOURED = frozenset(
     {
@@ -41,7 +37,6 @@ PARTLY_HONOURED = frozenset(
 # Nothing in a sample can tell whether these were applied.
 WITHOUT_EFFECT = frozenset({"labels", "annotations", "stop_signal", "stop_grace_period"})
 
-_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 # Variables are set by Apptainer's built-in shell, which keeps these for itself.
 _SHELL_VARIABLES = frozenset({"UID", "EUID", "GID", "PWD", "OPTIND", "IFS"})
 
@@ -72,8 +67,8 @@ def _problems(project: Project, service: Service) -> Iterator[str]:
     known = HONOURED | PARTLY_HONOURED | WITHOUT_EFFECT
     yield from _changed(service, Service(name=""), known)
     yield from (f"limits.{name}" for name in _changed(service.limits, Limits(), LIMIT_FLAGS))
-    native = _ARCHITECTURES.get(platform.machine(), platform.machine())
-    if service.platform and not {native, platform.machine()} & set(service.platform.split("/")):
+    native = image_architecture(platform.machine())
+    if image_architecture(service.platform or "") not in ("", native):
         yield f"platform: {service.platform} (this machine is {native})"
     for name in (*service.environment, *service.unset_environment):
         if not can_set(name):
@@ -124,9 +119,7 @@ def _mount_problems(project: Project, service: Service, mount: Mount) -> Iterato
                 yield "one volume in two places"
 
 
-def _changed(
-    given: DataclassInstance, unset: DataclassInstance, known: Collection[str]
-) -> Iterator[str]:
+def _changed(given: Any, unset: object, known: Collection[str]) -> Iterator[str]:
     for name in (field.name for field in dataclasses.fields(given)):
         if name not in known and getattr(given, name) != getattr(unset, name, None):
             yield name

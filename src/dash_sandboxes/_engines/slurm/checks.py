@@ -1,7 +1,5 @@
 """What `doctor --provider slurm` looks at. It submits one job, of at most a minute."""
 
-from __future__ import annotations
-
 import os
 
 from ..._errors import SandboxError
@@ -44,7 +42,7 @@ async def _job(config: SlurmConfig) -> list[Check]:
             assert isinstance(deployment, JobDeployment)
             job = deployment.job
             started = Check("Job", "ok", f"an Apptainer sandbox started on {job.node}")
-            if job.prompt and job.prompt.works:
+            if job.no_delay and job.no_delay.works:
                 return [started, Check("Latency", "ok", "srun's connection sends without delay")]
     except QueueTimeoutError as error:
         return [Check("Job", "warn", error.problem, "Try again when the queue is shorter.")]

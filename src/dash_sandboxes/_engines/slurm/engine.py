@@ -1,40 +1,46 @@
 """The engine's protocols, served by calls to a job's node program."""
 
-from __future__ import annotations
-
-import dataclasses
+import contextlib
 import itertools
 import os
-import socket
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, replace
 
-from ..._errors import UnsupportedError
-from ..._model.project import Gpus, Healthcheck, Project, Service
-from ..._runtime.loop import uninterrupted
-from ..._runtime.processes import host_errors
-from .. import (
+from pydantic import TypeAdapter
+
+from ..._model.configs import SlurmConfig
+from ..._model.engine import (
     Access,
     BuildMode,
     Container,
+    ContainerState,
     Deployment,
+    Engine,
     Identity,
     Progress,
     PublishedPort,
-    Snapshot,
-    State,
     Stats,
     Stream,
 )
-from . import queue, request, shipping
+from ..._model.images import Image
+from ..._model.plan import ContainerSpec, Plan
+from ..._model.project import Gpus, Project, Service
+from ..._runtime import reaper
+from ..._runtime.spawning import socket_pair
+from ..._runtime.tasks import shielded
+from ..labels import labels_of
+from . import inventory, queue, request, shipping
 from .job import Job
 from .link import Message
 
-if TYPE_CHECKING:
-    from ..._model.configs import SlurmConfig
-
 _channels = itertools.count(1)
-# What `prepare` was last told for each image to build: `deploy` must find the same one.
-_prebuilt: set[str | None] = set()
+_IMAGE = TypeAdapter(Image)
+
+
+@dataclass(frozen=True)
+class JobPlan(Plan[Image]):
+    """Its `project` is the node's. Only the node knows the images, so `containers` is empty."""
+
+    build: BuildMode
 
 
 class SlurmEngine:
@@ -43,94 +49,96 @@ class SlurmEngine:
         request.check_extra_arguments(config.srun_args)
         self._config = config
 
-    async def prepare(self, project: Project, *, build: BuildMode, progress: Progress) -> None:
-        for service in project.services.values():
-            if service.build:
-                (_prebuilt.add if build == "never" else _prebuilt.discard)(service.image)
-        await self._ship(project, build, progress)
-
-    async def _ship(self, project: Project, build: BuildMode, progress: Progress) -> dict[str, str]:
+    async def prepare(self, project: Project, *, build: BuildMode, progress: Progress) -> JobPlan:
         ship = shipping.for_podman if self._config.engine == "podman" else shipping.for_apptainer
-        return await ship(project, build, progress)
+        images = await ship(project, build, progress)
+        shipped = {name: project.services[name].on_image(image) for name, image in images.items()}
+        project = replace(project, services={**project.services, **shipped})
+        if (count := self._config.gpus) is not None:
+            project = project.with_default_service(gpus=(Gpus(count=count),) if count else ())
+        # Each job's node program would force a build of its own.
+        return JobPlan(project, {}, "never" if build == "never" else "auto")
 
-    async def deploy(self, project: Project, identity: Identity, progress: Progress) -> Deployment:
-        config = self._config
-        prebuilt = any(each.build and each.image in _prebuilt for each in project.services.values())
-        build: BuildMode = "never" if prebuilt else "auto"
-        project = self._for_node(project, await self._ship(project, build, progress))
-        resources = request.resources_of(project)
-        allocation = request.allocation_for(config, os.environ)
-        job = Job(identity.name, progress, is_step=allocation is not None)
-        deployment = JobDeployment(job)
+    async def deploy(self, plan: JobPlan, identity: Identity, progress: Progress) -> Deployment:
+        deployment = JobDeployment(self._config, plan, identity, progress)
         try:
-            arguments = request.srun_arguments(config, resources, identity.name, allocation)
-            await job.submit(arguments, config.queue_timeout)
-            await job.call(
-                "deploy",
-                engine=config.engine,
-                project=project,
-                # The node removes it whenever the job ends; it is the job that we keep.
-                identity=dataclasses.replace(identity, keep=False),
-                resources=resources,
-                build=build,
-            )
-            if identity.keep:
-                await job.keep()
+            await deployment.submit()
         except BaseException:
             await deployment.remove()
             raise
         return deployment
 
-    def _for_node(self, project: Project, images: dict[str, str]) -> Project:
-        services = {
-            name: shipping.with_image(service, images.get(name))
-            for name, service in project.services.items()
-        }
-        if (count := self._config.gpus) is not None:
-            gpus = (Gpus(count=count),) if count else ()
-            services[project.default] = dataclasses.replace(services[project.default], gpus=gpus)
-        return dataclasses.replace(project, services=services)
 
-    async def cleanup(self, name: str | None) -> list[str]:
-        return await queue.cleanup(name)
-
-    async def snapshots(self) -> list[Snapshot]:
-        return []
-
-    async def delete_snapshot(self, name: str) -> None:
-        raise UnsupportedError("Slurm sandboxes have no snapshots.")
+async def open_engine(config: SlurmConfig) -> Engine[JobPlan]:
+    return SlurmEngine(config)
 
 
 class JobDeployment:
-    def __init__(self, job: Job) -> None:
-        self.job = job
+    def __init__(
+        self, config: SlurmConfig, plan: JobPlan, identity: Identity, progress: Progress
+    ) -> None:
+        self._config, self._plan, self._identity = config, plan, identity
+        self._allocation = request.allocation_for(config, os.environ)
+        self._record = inventory.record_of(identity.name)
+        self._record_ticket = reaper.remove_path(self._record.path)
+        self.job = Job(inventory.job_name(identity), progress, is_step=bool(self._allocation))
 
-    async def start(self, service: Service) -> Container:
-        return _Container(self.job, service.name, await self.job.call("start", name=service.name))
+    async def submit(self) -> None:
+        config, identity, job = self._config, self._identity, self.job
+        self._record.add(job.name, labels_of(identity) | {"engine": config.engine})
+        resources = request.resources_of(self._plan.project)
+        arguments = request.srun_arguments(config, resources, job.name, self._allocation)
+        await job.submit(arguments, config.queue_timeout)
+        await job.call(
+            "deploy",
+            engine=config.engine,
+            project=self._plan.project,
+            # The node removes it whenever the job ends; it is the job that we keep.
+            identity=replace(identity, keep=False),
+            resources=resources,
+            build=self._plan.build,
+        )
+        if identity.keep:
+            await job.keep()
+            self._record_ticket.release()
+
+    async def start(self, service: str) -> Container:
+        project, started = self._plan.project, await self.job.call("start", name=service)
+        kind = _MeasurableContainer if started["measurable"] else _Container
+        container = kind(self.job, project.services[service], started)
+        labels = labels_of(self._identity, service, default=service == project.default)
+        self._record.add(container.name, labels)
+        return container
 
     async def remove(self) -> None:
-        await uninterrupted(self.job.stop())
+        await shielded(self._remove())
+
+    async def _remove(self) -> None:
+        await self.job.stop()
+        with contextlib.suppress(OSError):  # the reaper tries again
+            self._record.path.unlink(missing_ok=True)
+            self._record_ticket.release()
 
     async def keep(self) -> None:
-        await self.job.keep()
+        try:
+            await self.job.keep()
+            self._record_ticket.release()
+            self._record.hand_over()
+        finally:
+            await self.job.disconnect()
 
 
 class _Container:
-    def __init__(self, job: Job, service: str, started: Message) -> None:
-        self._job, self._service = job, service
+    def __init__(self, job: Job, service: Service, started: Message) -> None:
+        self._job, self._service = job, service.name
         self.name: str = started["name"]
-        self.user: str = started["user"]
-        self.working_dir: str = started["working_dir"]
-        self.makes_working_dir: bool = started["makes_working_dir"]
-        self.has_entrypoint: bool = started["has_entrypoint"]
-        self.image_healthcheck: Healthcheck | None = None
-        if check := started["image_healthcheck"]:
-            self.image_healthcheck = Healthcheck(**check | {"test": tuple(check["test"] or ())})
+        self.id: str = started["id"]
+        self.lacks_working_dir: bool = started["lacks_working_dir"]
+        self.spec = ContainerSpec(service, _IMAGE.validate_python(started["image"]))
 
     async def open_stream(self, user: str | None) -> Stream:
         job, channel = self._job, next(_channels)
-        with host_errors("open a stream into the sandbox"):
-            ours, relayed = socket.socketpair()
+        ours, relayed = socket_pair()
         try:
             await job.link.attach(channel, relayed)
             opened = await job.call("open_stream", name=self._service, user=user, channel=channel)
@@ -144,12 +152,12 @@ class _Container:
         # The relay loses nothing while the job lives, and `state` raises once it does not.
         return Stream(socket=ours, finish=finish, **opened)
 
-    async def confirm_result(self) -> None:
+    async def raise_if_host_failed(self) -> None:
         await self._job.confirm_running()
-        await self._job.call("confirm_result", name=self._service)
+        await self._job.call("raise_if_host_failed", name=self._service)
 
-    async def state(self) -> State:
-        state = State(**await self._job.call("state", name=self._service))
+    async def state(self) -> ContainerState:
+        state = ContainerState(**await self._job.call("state", name=self._service))
         await self._job.confirm_running()
         return state
 
@@ -164,18 +172,17 @@ class _Container:
     async def access(self, user: str | None) -> Access:
         job = self._job
         access = await job.call("access", name=self._service, user=user)
-        step = (f"--jobid={job.id}", f"--nodelist={job.node}", "--nodes=1", "--ntasks=1")
         ports = [PublishedPort(**port) for port in access["ports"]]
         return Access(
-            shell=("srun", *step, "--overlap", "--pty", *access["shell"]),
+            shell=(*queue.beside(job.id, job.node, terminal=True), *access["shell"]),
             ports=tuple(
-                dataclasses.replace(port, host_ip=job.node) if port.host_ip == "0.0.0.0" else port
+                replace(port, host_ip=job.node) if port.host_ip == "0.0.0.0" else port
                 for port in ports
             ),
         )
 
-    async def snapshot(self, name: str, *, temporary: bool) -> Snapshot:
-        raise UnsupportedError("Slurm sandboxes have no snapshots.", remedy="Use podman.")
 
-    async def stats(self) -> Stats:
-        return Stats(**await self._job.call("stats", name=self._service))
+class _MeasurableContainer(_Container):
+    async def stats(self) -> Stats | None:
+        stats = await self._job.call("stats", name=self._service)
+        return Stats(**stats) if stats else None

@@ -1,16 +1,11 @@
 """On a node: fits a service to what Slurm gave the job."""
 
-from __future__ import annotations
-
-import contextlib
 import dataclasses
 import os
-from pathlib import Path
 
 from ..._model.project import Gpus, Service
+from ..._runtime.memory import memory_ceiling
 from .request import Resources
-
-_CGROUPS = Path("/sys/fs/cgroup")
 
 
 def fit(service: Service, engine: str, resources: Resources) -> Service:
@@ -30,18 +25,3 @@ def fit(service: Service, engine: str, resources: Resources) -> Service:
     if len(os.sched_getaffinity(0)) <= max(resources.cpus, granted_cpus):
         limits = dataclasses.replace(limits, cpus=None)
     return dataclasses.replace(service, limits=limits)
-
-
-def memory_ceiling(membership: Path = Path("/proc/self/cgroup"), root: Path = _CGROUPS) -> float:
-    """The lowest limit of the cgroups that we are in."""
-    ceiling = float("inf")
-    for line in membership.read_text().splitlines():
-        _, controllers, path = line.split(":", 2)
-        if controllers and "memory" not in controllers.split(","):
-            continue
-        file = "memory.limit_in_bytes" if controllers else "memory.max"
-        group = Path(path.lstrip("/"))
-        for folder in (group, *group.parents):
-            with contextlib.suppress(OSError, ValueError):
-                ceiling = min(ceiling, int((root / controllers / folder / file).read_text()))
-    return ceiling

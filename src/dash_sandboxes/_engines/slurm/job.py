@@ -1,7 +1,5 @@
 """One sample's job, seen from the machine that runs the eval: srun, and the calls over it."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import itertools
@@ -11,16 +9,19 @@ import socket
 from collections.abc import Callable
 from typing import Any
 
-from ..._errors import EngineError, SandboxError
+from ..._errors import EngineError, SandboxError, host_errors
+from ..._model.engine import Progress
 from ..._runtime import reaper
 from ..._runtime.logs import warn_once
-from ..._runtime.loop import background
-from ..._runtime.processes import Child, host_errors, last_lines
+from ..._runtime.paths import end_of_log
+from ..._runtime.processes import Child
+from ..._runtime.redact import redact
+from ..._runtime.spawning import socket_pair
+from ..._runtime.tasks import Tasks
 from ..._runtime.trace import trace
-from .. import Progress
 from . import queue
 from .link import GREETING, Link, Message, rebuild_error
-from .nagle import PromptConnection
+from .nagle import NoDelayConnection
 from .request import client_environment
 
 # Slurm prints this before it signals a job's processes.
@@ -28,6 +29,7 @@ _NOTICE = re.compile(r"\*\*\* ((?:STEP|JOB) \S+ ON \S+ (?:CANCELLED|FAILED).*?) 
 # Slurm signals a job's processes one by one. This is ample for it to reach the node program.
 _SWEEP_SECONDS = 0.3
 _REMOVAL_SECONDS = 120.0
+_SAID_CHARACTERS = 4096
 
 
 class QueueTimeoutError(EngineError):
@@ -46,15 +48,16 @@ class _Reader(asyncio.StreamReader):
 class Job:
     def __init__(self, name: str, progress: Progress, *, is_step: bool) -> None:
         self.id = self.node = self.step = ""
-        self.prompt: PromptConnection | None = None
-        self._name, self._progress, self._is_step = name, progress, is_step
+        self.no_delay: NoDelayConnection | None = None
+        self.name, self._progress, self._is_step = name, progress, is_step
         self._log = reaper.temp_dir() / f"srun-{name}.log"
         self._log_size = 0
         # Once it runs, it ends by itself when our end of its stream closes. It may be waiting.
         self._ticket = None if is_step else queue.cancel_after_our_death(name)
         self._srun: Child | None = None
         self._writer: asyncio.StreamWriter | None = None
-        self._tasks: list[asyncio.Task[None]] = []
+        self._tasks = Tasks()
+        self._is_linked = False
         self._replies: dict[int, asyncio.Future[Message]] = {}
         self._numbers = itertools.count(1)
         self._ended: str | None = None
@@ -69,30 +72,32 @@ class Job:
         argv, reader = [queue.program("srun"), *arguments], _Reader(limit=1 << 20)
         with trace("Slurm", shlex.join(argv)):
             with host_errors("start srun"), self._log.open("wb") as log:
-                ours, theirs = socket.socketpair()
+                ours, theirs = socket_pair()
                 with theirs:
                     self._writer = await _connect(ours, reader)
                     end, env = theirs.fileno(), client_environment()
-                    self._srun = Child(argv, stdin=end, stdout=end, stderr=log, env=env)
+                    self._srun = await Child.start(argv, stdin=end, stdout=end, stderr=log, env=env)
             if self._is_step:  # only its srun knows of a step that waits
                 self._ticket = reaper.end_process(self._srun.pid)
             await self._wait_for_greeting(reader, queue_timeout)
             if self._is_step and self._ticket:
                 self._ticket.release()
-        self.prompt = PromptConnection(self._srun.pid)
-        reader.on_bytes = self.prompt.acknowledge
-        self.link = Link(reader, self._writer)
-        self._tasks = [background(self._receive()), background(self._watch())]
+        self.no_delay = NoDelayConnection(self._srun.pid)
+        reader.on_bytes = self.no_delay.acknowledge
+        self.link = Link(reader, self._writer, self._tasks)
+        self._is_linked = True
+        self._tasks.start(self._receive())
+        self._tasks.start(self._watch())
         self.id, self.step, self.node = await self.call("whereabouts")
         self._progress(f"Started {self.place}")
 
     async def _wait_for_greeting(self, reader: asyncio.StreamReader, queue_timeout: float) -> None:
-        reporting = background(self._report_waiting())
+        reporting = self._tasks.start(self._report_waiting())
         try:
             async with asyncio.timeout(queue_timeout):
                 await reader.readuntil(GREETING)
         except TimeoutError:
-            reason = None if self._is_step else await queue.pending_reason(self._name)
+            reason = None if self._is_step else await queue.pending_reason(self.name)
             raise QueueTimeoutError(
                 f"Slurm did not start the sandbox in {queue_timeout:g} s"
                 f"{f' (reason: {reason})' if reason else ''}.{self._said()}",
@@ -113,7 +118,7 @@ class Job:
         """From what srun prints: thousands of samples must not each poll the controller."""
         await asyncio.sleep(2)
         for pause in itertools.count(10, 60):
-            said = last_lines(self._log).rpartition("\n")[2].removeprefix("srun: ")
+            said = end_of_log(self._log).rpartition("\n")[2].removeprefix("srun: ")
             self._progress(f"Waiting in Slurm's queue{f': {said}' if said else ''}")
             await asyncio.sleep(min(pause, 300))
             # Inspect hides a sample's progress by default, and a silent wait looks like a hang.
@@ -132,7 +137,7 @@ class Job:
         with contextlib.suppress(OSError):
             if (size := self._log.stat().st_size) != self._log_size:
                 self._log_size = size
-                if _NOTICE.search(last_lines(self._log)):
+                if _NOTICE.search(end_of_log(self._log)):
                     self._end("Slurm ended it")
 
     def _handle(self, message: Message) -> None:
@@ -169,7 +174,7 @@ class Job:
         if self._ended:
             raise await self._loss()
         if "error" in message:
-            raise rebuild_error(message["error"], self.place)
+            raise rebuild_error(self.place, **message["error"])
         return message["result"]
 
     async def confirm_running(self) -> None:
@@ -179,9 +184,9 @@ class Job:
         await self.call("whereabouts")
 
     async def _loss(self) -> SandboxError:
-        if not (self._went_silent or _NOTICE.search(last_lines(self._log))):
+        if not (self._went_silent or _NOTICE.search(end_of_log(self._log))):
             await self._srun_exits_within(2)  # it may have more to say
-        notice = _NOTICE.search(last_lines(self._log))
+        notice = _NOTICE.search(end_of_log(self._log))
         detail = f"{notice[1]}." if notice else f"{self._ended}.{self._said()}"
         return EngineError(
             f"{self.place if self.id else 'The Slurm job'} is lost, with its sandbox: {detail}",
@@ -191,42 +196,46 @@ class Job:
         )
 
     def _said(self) -> str:
-        said = last_lines(self._log)
+        said = redact(end_of_log(self._log))[-_SAID_CHARACTERS:]
         return f" It said:\n{said}" if said else ""
 
     async def _srun_exits_within(self, seconds: float) -> bool:
         return self._srun is None or await self._srun.exits_within(seconds)
 
     async def keep(self) -> None:
+        """Have it outlast our end of its stream."""
         await self.call("keep")
         if self._ticket:
             self._ticket.release()
 
     async def stop(self) -> None:
         """Have the node remove the sandbox. Cancel the job only if it will not."""
-        if self._tasks and not self._went_silent:
+        if self._is_linked and not self._went_silent:
             self.link.send(stop=True)
             await self._srun_exits_within(_REMOVAL_SECONDS)
         if self._srun and self._srun.returncode != 0:
             with contextlib.suppress(EngineError):
                 if not self._is_step:
-                    await queue.cancel_job(self._name)
+                    await queue.cancel_job(self.name)
                 elif self.id:
                     await queue.cancel_step(f"{self.id}.{self.step}")
             await self._srun.end()
-        if self._tasks:
-            self._end("it was stopped")
-        for task in self._tasks:
-            task.cancel()
-        if self.prompt:
-            self.prompt.close()
-        if self._writer:
-            self._writer.transport.abort()
+        self._srun = None
+        await self.disconnect()
         if self._ticket:
             self._ticket.release()
+
+    async def disconnect(self) -> None:
+        if self._is_linked:
+            self._is_linked = False
+            self._end("it was stopped")
+        if self.no_delay:
+            self.no_delay.close()
+        if self._writer:
+            self._writer.transport.abort()
         with contextlib.suppress(OSError):
             self._log.unlink()
-        self._srun = None
+        await self._tasks.close()
 
 
 async def _connect(stream: socket.socket, reader: asyncio.StreamReader) -> asyncio.StreamWriter:

@@ -5,8 +5,6 @@ other, an empty frame ends the stream. The link has no flow control for each cha
 protocol has its own, which bounds what can pile up for a reader that has stopped.
 """
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import dataclasses
@@ -17,7 +15,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
 from ... import _errors
-from ..._runtime.loop import background
+from ..._runtime.tasks import Tasks
 
 # A site's task prolog may print before the node program does.
 GREETING = b"\0dash-sandboxes node 1\0"
@@ -37,11 +35,13 @@ class Link:
         self,
         reader: asyncio.StreamReader,
         writer: asyncio.StreamWriter,
+        tasks: Tasks,
         *,
         may_relay: Callable[[], Awaitable[None]] | None = None,
     ) -> None:
         """`may_relay` is awaited between reading a stream's bytes and passing them on."""
         self._reader, self._writer, self._may_relay = reader, writer, may_relay
+        self._tasks = tasks
         self._streams: dict[int, asyncio.StreamWriter] = {}
         self._quiet_ticks = 0
 
@@ -56,7 +56,7 @@ class Link:
         """Carry `stream` as `channel` until either side ends it."""
         reader, writer = await asyncio.open_connection(sock=stream, limit=_CHUNK)
         self._streams[channel] = writer
-        background(self._relay(channel, reader))
+        self._tasks.start(self._relay(channel, reader))
 
     def detach(self, channel: int) -> None:
         if writer := self._streams.pop(channel, None):
@@ -140,9 +140,9 @@ _RELAYED_ERRORS = {
 
 def describe_error(error: _errors.SandboxError) -> Message:
     text = str(error).removesuffix(f"\n{error.remedy}")
-    return {"type": type(error).__name__, "message": text, "remedy": error.remedy}
+    details = {"service": error.service} if isinstance(error, _errors.StartupError) else {}
+    return {"type": type(error).__name__, "message": text, "remedy": error.remedy, **details}
 
 
-def rebuild_error(described: Message, place: str) -> _errors.SandboxError:
-    kind = _RELAYED_ERRORS.get(described["type"], _errors.EngineError)
-    return kind(f"{place}: {described['message']}", remedy=described["remedy"])
+def rebuild_error(place: str, type: str, message: str, **details: Any) -> _errors.SandboxError:
+    return _RELAYED_ERRORS.get(type, _errors.EngineError)(f"{place}: {message}", **details)

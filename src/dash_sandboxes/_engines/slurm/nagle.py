@@ -6,8 +6,6 @@ delays for 40 ms. srun has no option for this. It is our child, though, so we ca
 and set two there: send at once, and acknowledge at once.
 """
 
-from __future__ import annotations
-
 import contextlib
 import ctypes
 import os
@@ -18,7 +16,7 @@ _PIDFD_GETFD = 438  # on every architecture; Linux 5.6
 _ESTABLISHED = 1
 
 
-class PromptConnection:
+class NoDelayConnection:
     """Does nothing where the kernel is too old or forbids it: calls are then only slower."""
 
     def __init__(self, srun: int) -> None:

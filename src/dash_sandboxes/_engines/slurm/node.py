@@ -4,8 +4,6 @@ It removes the sandbox and exits when it is told to, when its stream ends, when 
 or when Slurm signals it.
 """
 
-from __future__ import annotations
-
 import asyncio
 import dataclasses
 import functools
@@ -14,16 +12,18 @@ import os
 import signal
 import traceback
 from pathlib import Path
-from typing import Any
 
 from pydantic import TypeAdapter
 
 from ..._errors import EngineError, SandboxError
-from ..._model.configs import ApptainerConfig, PodmanConfig
+from ..._model.configs import config_type_of
+from ..._model.engine import BuildMode, Container, Deployment, Identity, Measurable, Stream
+from ..._model.images import Image
 from ..._model.project import Project
 from ..._runtime.logs import logger
-from ..._runtime.loop import background
-from .. import BuildMode, Container, Deployment, Identity, Stream, open_engine
+from ..._runtime.redact import hiding, redact
+from ..._runtime.tasks import Tasks
+from .. import open_engine
 from . import granted, shipping
 from .link import GREETING, Link, Message, describe_error
 from .request import Resources
@@ -33,17 +33,19 @@ from .request import Resources
 _ENDING_SIGNALS = ("TERM", "INT", "HUP", "QUIT", "USR1", "USR2", "ALRM", "XCPU", "TSTP")
 # scancel sends CONT to all processes before it sends TERM to any.
 _HOLD_SECONDS = 3.0
-_CONTAINER_CALLS = ("state", "wait", "logs", "access", "stats", "confirm_result")
+_CONTAINER_CALLS = ("state", "wait", "logs", "access", "stats", "raise_if_host_failed")
 
 
 class Node:
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        self.link = Link(reader, writer, may_relay=self._until_trusted)
+        self._tasks = Tasks()
+        self.link = Link(reader, writer, self._tasks, may_relay=self._until_trusted)
         self._loop = asyncio.get_running_loop()
         self._done = asyncio.Event()
         self._held_until = 0.0
         self._kept = False
         self._calls: dict[int, asyncio.Task[None]] = {}
+        self._secrets: list[tuple[str, str]] = []
         self._deployment: Deployment | None = None
         self._containers: dict[str, Container] = {}
         self._streams: dict[int, Stream] = {}
@@ -53,16 +55,14 @@ class Node:
         signal.signal(signal.SIGCONT, self._on_continue)
         for name in _ENDING_SIGNALS:
             signal.signal(signal.Signals[f"SIG{name}"], self._on_ending_signal)
-        watchers = [
-            background(self.link.receive(self._handle)),
-            background(self.link.until_silent()),
-        ]
-        for watcher in watchers:
-            watcher.add_done_callback(self._on_host_gone)
-        try:
-            await self._done.wait()
-        finally:
-            await self._remove()
+        async with self._tasks:
+            for watch in (self.link.receive(self._handle), self.link.until_silent()):
+                self._tasks.start(watch).add_done_callback(self._on_host_gone)
+            try:
+                await self._done.wait()
+            finally:
+                with hiding(self._secrets):
+                    await self._remove()
 
     def _on_host_gone(self, _: object) -> None:
         if not self._kept:
@@ -101,7 +101,7 @@ class Node:
         if "call" in message and not self._done.is_set():
             number = message["call"]
             answer = self._answer(number, message["method"], message["arguments"])
-            self._calls[number] = background(answer)
+            self._calls[number] = self._tasks.start(answer)
             self._calls[number].add_done_callback(lambda _: self._calls.pop(number))
         elif "cancel" in message and message["cancel"] in self._calls:
             self._calls[message["cancel"]].cancel()
@@ -109,16 +109,17 @@ class Node:
             self._done.set()
 
     async def _answer(self, number: int, method: str, arguments: Message) -> None:
-        try:
-            if method in _CONTAINER_CALLS:
-                target = getattr(self._containers[arguments.pop("name")], method)
-            else:
-                target = getattr(self, f"_do_{method}")
-            outcome = {"result": await target(**arguments)}
-        except SandboxError as error:
-            outcome = {"error": describe_error(error)}
-        except Exception:
-            outcome = {"error": describe_error(EngineError(traceback.format_exc()))}
+        with hiding(self._secrets):
+            try:
+                if method in _CONTAINER_CALLS:
+                    target = getattr(self._containers[arguments.pop("name")], method)
+                else:
+                    target = getattr(self, f"_do_{method}")
+                outcome = {"result": await target(**arguments)}
+            except SandboxError as error:
+                outcome = {"error": describe_error(error)}
+            except Exception:
+                outcome = {"error": describe_error(EngineError(redact(traceback.format_exc())))}
         await self._until_trusted()
         self.link.send(reply=number, **outcome)
 
@@ -132,23 +133,26 @@ class Node:
         self, engine: str, project: Message, identity: Message, resources: Message, build: BuildMode
     ) -> None:
         given, services = TypeAdapter(Project).validate_python(project), {}
-        for name, service in given.services.items():
-            if engine == "podman":
-                service = await shipping.load_on_node(service, self._progress)
-            services[name] = granted.fit(service, engine, Resources(**resources))
-        self._project = dataclasses.replace(given, services=services)
-        inner = await open_engine(PodmanConfig() if engine == "podman" else ApptainerConfig())
-        await inner.prepare(self._project, build=build, progress=self._progress)
-        self._deployment = await inner.deploy(self._project, Identity(**identity), self._progress)
+        self._secrets = given.secret_values()
+        with hiding(self._secrets):
+            for name, service in given.services.items():
+                if engine == "podman":
+                    service = await shipping.load_on_node(service, self._progress)
+                services[name] = granted.fit(service, engine, Resources(**resources))
+            fitted = dataclasses.replace(given, services=services)
+            inner = await open_engine(config_type_of(engine)())
+            plan = await inner.prepare(fitted, build=build, progress=self._progress)
+            self._deployment = await inner.deploy(plan, Identity(**identity), self._progress)
 
-    async def _do_start(self, name: str) -> dict[str, Any]:
+    async def _do_start(self, name: str) -> Message:
         assert self._deployment
-        started = self._containers[name] = await self._deployment.start(
-            self._project.services[name]
-        )
-        facts = ("name", "user", "working_dir", "makes_working_dir")
-        of_image = ("image_healthcheck", "has_entrypoint")
-        return {fact: getattr(started, fact) for fact in (*facts, *of_image)}
+        started = self._containers[name] = await self._deployment.start(name)
+        settings = (field.name for field in dataclasses.fields(Image))
+        return {
+            **{fact: getattr(started, fact) for fact in ("name", "id", "lacks_working_dir")},
+            "image": {setting: getattr(started.spec.image, setting) for setting in settings},
+            "measurable": isinstance(started, Measurable),
+        }
 
     async def _do_open_stream(self, name: str, user: str | None, channel: int) -> dict[str, bool]:
         stream = self._streams[channel] = await self._containers[name].open_stream(user)

@@ -1,21 +1,15 @@
 """What a sample asks of Slurm, and the srun command that asks for it."""
 
-from __future__ import annotations
-
 import math
 import os
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from ..._errors import ConfigError
+from ..._model.configs import SlurmConfig
 from ..._model.project import Limits, Project
 
-if TYPE_CHECKING:
-    from ..._model.configs import SlurmConfig
-
-NAME_PREFIX = "dash-sandboxes."
 _MIB = 1 << 20
 # The node program and the engine's own processes count against the job too.
 OVERHEAD_MIB = 128
@@ -92,10 +86,10 @@ def check_extra_arguments(arguments: tuple[str, ...]) -> None:
 
 
 def srun_arguments(
-    config: SlurmConfig, resources: Resources, name: str, allocation: str | None
+    config: SlurmConfig, resources: Resources, job_name: str, allocation: str | None
 ) -> list[str]:
     options = {
-        "job-name": NAME_PREFIX + name,
+        "job-name": job_name,
         "nodes": 1,
         "ntasks": 1,
         "cpus-per-task": resources.cpus,

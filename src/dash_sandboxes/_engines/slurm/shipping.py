@@ -4,34 +4,31 @@ Nodes often have no route to a registry, and never see this machine's Podman sto
 machine lacks the engine does each node get its images for itself.
 """
 
-from __future__ import annotations
-
-import dataclasses
 import os
+import shutil
 from pathlib import Path
 
-from ..._errors import ImageError
+from ..._errors import ImageError, host_errors
+from ..._model.configs import ApptainerConfig
+from ..._model.engine import BuildMode, Progress
 from ..._model.project import Project, Service
 from ..._runtime import reaper
-from ..._runtime.paths import cache_dir
-from ..._runtime.processes import host_errors
-from .. import BuildMode, Progress, podman_images
-from ..apptainer import commands as apptainer_cli
-from ..apptainer.engine import shared_engine
+from ..._runtime.paths import CACHE_REMEDY, cache_dir
+from .. import open_engine, podman_images
 from ..apptainer.unsupported import only_service
-from ..shared_cache import key_of, locked
+from ..host_files import key_of, locked
 
 _ARCHIVE = "docker-archive:"
 
 
 async def for_apptainer(project: Project, build: BuildMode, progress: Progress) -> dict[str, str]:
     """The `image` by which a node finds each service's."""
-    service = only_service(project)
-    if not apptainer_cli.is_installed():
+    only_service(project)
+    if not shutil.which("apptainer"):
         return {}
-    engine = shared_engine()
-    await engine.prepare(project, build=build, progress=progress)
-    return {service.name: str(engine.images.known(service).location)}
+    engine = await open_engine(ApptainerConfig())
+    plan = await engine.prepare(project, build=build, progress=progress)
+    return {name: spec.image.id for name, spec in plan.containers.items()}
 
 
 async def for_podman(project: Project, build: BuildMode, progress: Progress) -> dict[str, str]:
@@ -43,7 +40,7 @@ async def for_podman(project: Project, build: BuildMode, progress: Progress) -> 
 
 async def _archive(image_id: str, progress: Progress) -> Path:
     archive = cache_dir("archives") / f"{image_id}.tar"
-    with host_errors(f"write {archive}", "Set XDG_CACHE_HOME to a folder with room."):
+    with host_errors(f"write {archive}", CACHE_REMEDY):
         if archive.exists():
             return archive
         async with locked(archive.with_suffix(".lock"), lambda: None):
@@ -58,12 +55,6 @@ async def _archive(image_id: str, progress: Progress) -> Path:
                     partial.unlink(missing_ok=True)
                     ticket.release()
     return archive
-
-
-def with_image(service: Service, image: str | None) -> Service:
-    if image is None:
-        return service
-    return dataclasses.replace(service, image=image, build=None, pull_policy="never")
 
 
 async def load_on_node(service: Service, progress: Progress) -> Service:
@@ -83,4 +74,4 @@ async def load_on_node(service: Service, progress: Progress) -> Service:
                 if not await podman_images.local_id(image_id):
                     progress(f"Loading the image of {service.name} on {node}")
                     await podman_images.load(archive)
-    return with_image(service, image_id)
+    return service.on_image(image_id)
