@@ -119,8 +119,16 @@ class CommandTimeoutError(SandboxError, TimeoutError):
 class OutputLimitError(SandboxError):
     """A file, or a command's output, is over the limit. `stdout` and `stderr` hold the tails."""
 
-    def __init__(self, message: str, *, limit: int = 0, stdout: str = "", stderr: str = "") -> None:
-        super().__init__(message)
+    def __init__(
+        self,
+        message: str,
+        *,
+        limit: int = 0,
+        stdout: str = "",
+        stderr: str = "",
+        remedy: str | None = None,
+    ) -> None:
+        super().__init__(message, remedy=remedy)
         self.limit = limit
         self.stdout = stdout
         self.stderr = stderr
