@@ -1,14 +1,12 @@
 """Commands: run to their end, or kept running with their streams open."""
 
-from __future__ import annotations
-
 import asyncio
 import errno
 
-from .._errors import CommandTimeoutError
-from .._model.session import Command, Completed
-from .._runtime.loop import background, mark_seen
-from .calls import Call, Calls, Outcome
+from .._errors import CommandTimeoutError, NotRunningError
+from .._model.session import Command, ExecResult
+from .._runtime.tasks import Tasks
+from .calls import Call, Outcome, Run
 from .errnos import os_error
 from .exchange import Exchange
 from .frames import Frame, Operation, Stage, ToGuest, ToHost
@@ -18,11 +16,9 @@ from .output import Pipe, Tails
 _UNREAD_OUTPUT = 8 << 20
 
 
-async def run_command(calls: Calls, command: Command) -> Completed:
+async def run_command(run: Run, command: Command) -> ExecResult:
     tails = Tails(command.output_limit)
-    call = _call(command)
-    call.input, call.sink = command.input, tails
-    outcome = await calls.run(call)
+    outcome = await run(Call(Operation.EXEC, command, tails))
     if outcome.timed_out:
         silence = " and the sandbox did not answer" if outcome.no_response else ""
         raise CommandTimeoutError(
@@ -35,19 +31,8 @@ async def run_command(calls: Calls, command: Command) -> Completed:
         raise os_error(outcome.code, command.argv[0])
     if outcome.stage:
         code, message = _never_ran(command, outcome)
-        return Completed(code, b"", message)
-    return Completed(outcome.code, bytes(tails.stdout), bytes(tails.stderr), tails.truncated)
-
-
-def _call(command: Command) -> Call:
-    return Call(
-        Operation.EXEC,
-        command.argv,
-        command.user,
-        command.cwd,
-        command.env,
-        timeout=command.timeout,
-    )
+        return ExecResult(code, b"", message)
+    return ExecResult(outcome.code, bytes(tails.stdout), bytes(tails.stderr), tails.truncated)
 
 
 def _never_ran(command: Command, outcome: Outcome) -> tuple[int, bytes]:
@@ -63,60 +48,72 @@ def _never_ran(command: Command, outcome: Outcome) -> tuple[int, bytes]:
 
 
 class Spawned:
-    """A running command. `result` gives its exit code, or raises why there is none."""
+    """A running command. Its streams end when it has an exit code, or a reason for having none."""
 
-    def __init__(self, calls: Calls, command: Command) -> None:
+    def __init__(self, run: Run, command: Command, tasks: Tasks) -> None:
         self.stdout, self.stderr = Pipe(_UNREAD_OUTPUT), Pipe(_UNREAD_OUTPUT)
         self.pid = 0
         self._exchange: Exchange | None = None
         self._started = asyncio.Event()
-        self._input_closed = asyncio.Event()
+        self._takes_input = True
         self._writing = asyncio.Lock()
-        self.result = background(self._run(calls, command))
-        self.result.add_done_callback(mark_seen)
+        self._task = tasks.start(self._run(run, command))
+        self._task.add_done_callback(self._ended)
 
     async def started(self) -> None:
         try:
             await self._started.wait()
         except asyncio.CancelledError:
-            self.result.cancel()
+            self.cancel()
             raise
-        if self.result.done():
-            self.result.result()
+        self.exit_code()
+
+    def cancel(self) -> None:
+        """Stop a command that nobody is left to hold."""
+        self._task.cancel()
+
+    def exit_code(self) -> int | None:
+        """None while it runs. Raises why there will be none."""
+        if self._task.cancelled():
+            raise NotRunningError("The process's sandbox has been stopped.")
+        return self._task.result() if self._task.done() else None
+
+    async def wait(self, timeout: float | None) -> int | None:
+        await asyncio.wait([self._task], timeout=timeout)
+        return self.exit_code()
 
     async def write(self, data: bytes) -> None:
         async with self._writing:
-            if not self._exchange or self._exchange.ended.done() or self._input_closed.is_set():
+            if not self._exchange or self._exchange.has_ended or not self._takes_input:
                 raise BrokenPipeError(errno.EPIPE, "The process has ended, or its stdin is closed")
             await self._exchange.write(data)
 
     async def close_stdin(self) -> None:
         async with self._writing:
-            self._input_closed.set()
+            if self._exchange and self._takes_input:
+                self._exchange.send(ToGuest.END_INPUT)
+            self._takes_input = False
 
     async def kill(self, signal: int) -> None:
         if self._exchange:
             self._exchange.send(ToGuest.SIGNAL, signal)
 
-    async def _run(self, calls: Calls, command: Command) -> int:
-        call = _call(command)
-        call.input, call.sink = self._hold_input, self._take_output
-        try:
-            outcome = await calls.run(call)
-            if not outcome.stage:
-                return outcome.code
-            code, message = _never_ran(command, outcome)
-            self.stderr.unread(message)
-            return code
-        finally:
-            self._started.set()
-            self.stdout.end()
-            self.stderr.end()
+    async def _run(self, run: Run, command: Command) -> int:
+        outcome = await run(Call(Operation.EXEC, command, self._take_output, self._on_start))
+        if not outcome.stage:
+            return outcome.code
+        code, message = _never_ran(command, outcome)
+        self.stderr.unread(message)
+        return code
 
-    async def _hold_input(self, exchange: Exchange) -> None:
+    async def _on_start(self, exchange: Exchange) -> None:
         self._exchange, self.pid = exchange, exchange.pid or 0
         self._started.set()
-        await self._input_closed.wait()
 
     def _take_output(self, exchange: Exchange, frame: Frame) -> None:
         (self.stderr if frame.type is ToHost.STDERR else self.stdout)(exchange, frame)
+
+    def _ended(self, _: object) -> None:
+        self._started.set()
+        self.stdout.end()
+        self.stderr.end()

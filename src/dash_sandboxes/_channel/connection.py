@@ -1,40 +1,27 @@
 """One socket to one guest, shared by any number of calls and tunnels."""
 
-from __future__ import annotations
-
 import asyncio
-import contextlib
+import enum
 import os
-import socket
 import weakref
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
-from .._engines import Stream
 from .._errors import EngineError, ProtocolError, SandboxError
-from .._runtime.loop import background
+from .._model.engine import Stream
+from .._runtime.tasks import Tasks
 from .exchange import Exchange, Sink, ignore_output
-from .frames import (
-    INPUT_WINDOW,
-    MAX_TUNNELS,
-    TUNNEL_BIT,
-    Decoder,
-    Frame,
-    ToGuest,
-    ToHost,
-    bad_frame,
-    encode,
-    escape,
-)
+from .frames import MAX_TUNNELS, TUNNEL_BIT, Decoder, Frame, ToGuest, ToHost, bad_frame, encode
+from .outbox import Outbox
 
 # Counted in ticks, not by the clock, so that a suspended or overloaded host blames no guest.
 HEARTBEAT_SECONDS = 5.0
 _SILENT_TICKS = 8
-_BACKED_UP = 1 << 20
+_PING = encode(ToGuest.PING, 0)
 
 # Every connection reads on the one private loop, so they can share this.
 _scratch = memoryview(bytearray(512 << 10))
-_open: weakref.WeakSet[Connection] = weakref.WeakSet()
+_connections: "weakref.WeakSet[Connection]" = weakref.WeakSet()
 
 
 class Hello(NamedTuple):
@@ -45,131 +32,135 @@ class Hello(NamedTuple):
     boot: int
 
 
+class _State(enum.Enum):
+    OPEN = enum.auto()
+    RETIRED = enum.auto()  # open until its calls have ended
+    CLOSED = enum.auto()
+    SILENT = enum.auto()  # closed by us, because the guest stopped answering
+
+
+_OPEN_STATES = (_State.OPEN, _State.RETIRED)
+
+
 class Connection:
-    def __init__(self, stream: Stream, is_paused: Callable[[], bool]) -> None:
+    """Its public fields are for reading."""
+
+    def __init__(
+        self, stream: Stream, *, is_paused: Callable[[], bool], on_loss: Callable[[], None]
+    ) -> None:
         self.is_paused = is_paused  # by us, so that its silence means nothing
-        self.loop = asyncio.get_running_loop()
         self.direct = stream.direct
         self.hello: Hello | None = None
-        self.greeted = asyncio.Event()  # also set if it ends first
-        self.is_open = True
-        self.went_silent = False
         self.fault: EngineError | None = None
-        self.lost_groups: list[int] = []
-        self.untaken = 0
-        self.is_backed_up = False
-        self.on_accept: Callable[[Exchange, int], None] | None = None
-        self.on_loss: Callable[[], None] | None = None
+        self._state = _State.OPEN
         self._stream = stream
-        self._socket = stream.socket
+        self._on_loss = on_loss
+        self._on_accept: Callable[[Exchange, int], None] | None = None
+        self._loop = asyncio.get_running_loop()
         self._decoder = Decoder()
-        self._outgoing = bytearray()
-        self._corked = False
-        self._writing = False
+        self._outbox = Outbox(stream, self._wake_writers)
         self._calls: dict[int, Exchange] = {}
         self._tunnels: dict[int, Exchange] = {}
         self._last_stream = 0
-        self._retired = False
         self._quiet_ticks = 0
-        self._socket.setblocking(False)
-        self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 2 * INPUT_WINDOW)
-        self.loop.add_reader(self._socket, self._read)
-        self._heartbeat = self.loop.call_later(HEARTBEAT_SECONDS, self._tick)
-        _open.add(self)
+        self._lost_groups: list[int] = []
+        self._greeted = asyncio.Event()
+        self._finishing = Tasks()
+        self._engine_error: str | SandboxError = ""
+        stream.socket.setblocking(False)
+        self._loop.add_reader(stream.socket, self._read)
+        self._heartbeat = self._loop.call_later(HEARTBEAT_SECONDS, self._tick)
+        _connections.add(self)
+
+    @property
+    def is_open(self) -> bool:
+        return self._state in _OPEN_STATES
+
+    @property
+    def went_silent(self) -> bool:
+        return self._state is _State.SILENT
+
+    @property
+    def is_finished(self) -> bool:
+        return not (self.is_open or self._finishing or self.fault)
+
+    async def wait_greeted(self) -> None:
+        """Also returns if it closes first."""
+        await self._greeted.wait()
 
     def begin(self, sink: Sink = ignore_output) -> Exchange:
         """A new call. What is sent before `flush` goes in one write."""
         self._last_stream = self._last_stream % (TUNNEL_BIT - 1) + 1
-        exchange = self._calls[self._last_stream] = Exchange(self, self._last_stream, sink)
-        self._corked = True
+        exchange = self._add(self._calls, self._last_stream, sink)
+        self._outbox.cork()
         if not self.is_open:
-            exchange.end(None)
+            exchange.end()
         return exchange
 
-    def forget(self, exchange: Exchange) -> None:
-        if self._tunnels.pop(exchange.stream, None):
-            self.send(encode(ToGuest.CLOSE, exchange.stream))
-        self._calls.pop(exchange.stream, None)
-        if self._retired:
-            self.retire()
+    def flush(self) -> None:
+        self._outbox.flush()
+
+    def accept_tunnels(self, on_accept: Callable[[Exchange, int], None]) -> None:
+        """`on_accept` gets each connection to a port that it listens on, and that port's index."""
+        self._on_accept = on_accept
 
     def retire(self) -> None:
         """Close when the calls in flight have ended, unless this guest serves the tunnels."""
-        self._retired = True
-        if not self._calls and not self.on_accept:
-            self.close()
-
-    def send(self, head: bytes, data: bytes | memoryview = b"") -> None:
-        if not self.is_open:
-            return
-        if self._stream.escaped:
-            head, data = escape(head + data), b""
-        if self._corked or self._outgoing:
-            self._outgoing += head
-        else:
-            sent = 0
-            with contextlib.suppress(OSError):  # `flush` will meet it again
-                sent = self._socket.sendmsg((head, data))
-            self._outgoing += head[sent:]
-            data = data[max(sent - len(head), 0) :]
-        self._outgoing += data
-        if self._outgoing and not self._corked and not self._writing:
-            self.flush()
-        self.is_backed_up |= len(self._outgoing) > _BACKED_UP
-
-    def flush(self) -> None:
-        self._corked = False
-        if not self.is_open:
-            return
-        try:
-            del self._outgoing[: self._socket.send(self._outgoing)]
-        except BlockingIOError:
-            pass
-        except OSError:
-            # Keep reading: what the guest said before it went tells which calls had started.
-            self._outgoing.clear()
-        if self._outgoing and not self._writing:
-            self.loop.add_writer(self._socket, self.flush)
-        elif self._writing and not self._outgoing:
-            self.loop.remove_writer(self._socket)
-        self._writing = bool(self._outgoing)
-        if self.is_backed_up and not self._outgoing:
-            self.is_backed_up = False
-            for exchange in (*self._calls.values(), *self._tunnels.values()):
-                exchange.wake()
+        if self.is_open:
+            self._state = _State.RETIRED
+            if not self._calls and not self._on_accept:
+                self.close()
 
     def close(self, *, silent: bool = False) -> None:
         if not self.is_open:
             return
-        self.is_open, self.went_silent = False, silent
+        self._state = _State.SILENT if silent else _State.CLOSED
         self._heartbeat.cancel()
-        self.loop.remove_reader(self._socket)
-        self.loop.remove_writer(self._socket)
-        self._socket.close()
-        self._outgoing.clear()
-        self._finishing = background(self._finish())
-        self.lost_groups = [call.pid for call in self._calls.values() if call.pid]
+        self._loop.remove_reader(self._stream.socket)
+        self._outbox.close()
+        self._finishing.start(self._finish())
+        self._lost_groups = [call.pid for call in self._calls.values() if call.pid]
         for exchange in (*self._calls.values(), *self._tunnels.values()):
-            exchange.end(None)
-        self.greeted.set()
+            exchange.end()
+        self._greeted.set()
 
-    @property
-    def is_finished(self) -> bool:
-        return not self.is_open and self._finishing.done() and not self.fault
+    async def wait_closed(self) -> str | SandboxError:
+        """Wait for the engine's client to end, and give what it said was wrong, or ""."""
+        await self._finishing.join()
+        return self._engine_error
 
-    async def complaint(self) -> str | SandboxError:
-        """After `close`: wait for the engine's client to end, and give what it had to say."""
-        return await asyncio.shield(self._finishing)
+    def leftovers(self, successor: Self) -> list[int]:
+        """As arguments for kill(2). After a restart of the container they would be others' pids."""
+        if not (self.hello and successor.hello) or self.hello.boot != successor.hello.boot:
+            return []
+        itself = [self.hello.pid] if self.went_silent else []
+        return [-group for group in self._lost_groups] + itself
 
-    async def _finish(self) -> str | SandboxError:
+    async def _finish(self) -> None:
         try:
-            return await self._stream.finish()
+            self._engine_error = await self._stream.finish()
         except SandboxError as error:
-            return error
+            self._engine_error = error
+
+    def _add(self, table: dict[int, Exchange], stream: int, sink: Sink) -> Exchange:
+        exchange = table[stream] = Exchange(self._outbox, stream, sink)
+        exchange.on_end.append(self._forget)
+        return exchange
+
+    def _forget(self, exchange: Exchange) -> None:
+        if self._tunnels.pop(exchange.stream, None):
+            self._outbox.send(encode(ToGuest.CLOSE, exchange.stream))
+        self._calls.pop(exchange.stream, None)
+        if self._state is _State.RETIRED:
+            self.retire()
+
+    def _wake_writers(self) -> None:
+        for exchange in (*self._calls.values(), *self._tunnels.values()):
+            exchange.wake()
 
     def _read(self) -> None:
         try:
-            size = self._socket.recv_into(_scratch)
+            size = self._stream.socket.recv_into(_scratch)
         except BlockingIOError:
             return
         except OSError:
@@ -177,48 +168,48 @@ class Connection:
         self._quiet_ticks = 0
         try:
             for frame in self._decoder.feed(_scratch[:size]):
-                if self.is_open:
-                    self._dispatch(frame)
+                self._dispatch(frame)
         except ProtocolError as error:
             self.fault = error
         except Exception as error:  # such as MemoryError: frames of any call may be lost with it
             self.fault = EngineError(f"The host could not take the sandbox's output: {error!r}")
-        if self.is_open and (self.fault or not size):
+        if (self.fault or not size) and self.is_open:
             self.close()
-            if self.on_loss:
-                self.on_loss()
+            if self.hello:
+                self._on_loss()
 
     def _dispatch(self, frame: Frame) -> None:
         if exchange := self._calls.get(frame.stream) or self._tunnels.get(frame.stream):
             exchange.receive(frame)
+        elif not self.is_open:
+            return
         elif (frame.type is ToHost.HELLO) != (self.hello is None):
             raise bad_frame(f"a {frame.type.name} frame out of turn")
         elif frame.type is ToHost.HELLO:
             self.hello = Hello(*frame.numbers)
-            self.greeted.set()
-        elif frame.type is ToHost.ACCEPTED and frame.stream & TUNNEL_BIT and self.on_accept:
+            self._greeted.set()
+        elif frame.type is ToHost.ACCEPTED and frame.stream & TUNNEL_BIT and self._on_accept:
             if len(self._tunnels) >= MAX_TUNNELS:
                 raise bad_frame("too many connections")
-            tunnel = self._tunnels[frame.stream] = Exchange(self, frame.stream, ignore_output)
-            self.on_accept(tunnel, frame.numbers[0])
+            self._on_accept(self._add(self._tunnels, frame.stream, ignore_output), frame.numbers[0])
         # A tunnel's frames may have crossed our CLOSE on the way.
         elif frame.type is not ToHost.PONG and not frame.stream & TUNNEL_BIT:
             raise bad_frame(f"a {frame.type.name} frame for no call")
 
     def _tick(self) -> None:
-        self._heartbeat = self.loop.call_later(HEARTBEAT_SECONDS, self._tick)
+        self._heartbeat = self._loop.call_later(HEARTBEAT_SECONDS, self._tick)
         self._quiet_ticks = self._quiet_ticks + 1 if self._calls and not self.is_paused() else 0
         if self._quiet_ticks > _SILENT_TICKS:
             self.close(silent=True)
         elif self._quiet_ticks > 1:
-            self.send(encode(ToGuest.PING, 0))
+            self._outbox.send(_PING)
 
 
 def _drop_after_fork() -> None:
     """A child that kept these sockets would hide the parent's death from the guests."""
-    for connection in list(_open):
-        connection.is_open = False
-        connection._socket.close()
+    for connection in list(_connections):
+        connection._state, connection._finishing = _State.CLOSED, Tasks()
+        connection._stream.socket.close()
 
 
 os.register_at_fork(after_in_child=_drop_after_fork)

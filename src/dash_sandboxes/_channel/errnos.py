@@ -1,7 +1,5 @@
 """The guest reports Linux's error numbers, which another host numbers differently."""
 
-from __future__ import annotations
-
 import errno
 import os
 

@@ -1,25 +1,21 @@
 """One stream of a connection: a call or a tunnelled socket, with its credit each way."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 from .frames import (
     INPUT_WINDOW,
     LAST_OUTPUT,
     MAX_DATA,
     OUTPUT_WINDOW,
+    TUNNEL_BIT,
     Frame,
     ToGuest,
     ToHost,
     bad_frame,
     encode,
 )
-
-if TYPE_CHECKING:
-    from .connection import Connection
+from .outbox import Outbox
 
 # Takes STDOUT, STDERR and END_OUTPUT frames, copies what it keeps, and calls `grant` for more.
 Sink = Callable[["Exchange", Frame], None]
@@ -31,37 +27,39 @@ _OWN_INPUT = 4 << 10
 _CANCEL_GRACE_MS = 1000
 
 
-def ignore_output(exchange: Exchange, frame: Frame) -> None:
+def ignore_output(exchange: "Exchange", frame: Frame) -> None:
     exchange.grant(len(frame.data))
 
 
 class Exchange:
-    def __init__(self, connection: Connection, stream: int, sink: Sink) -> None:
-        self.connection = connection
+    def __init__(self, outbox: Outbox, stream: int, sink: Sink) -> None:
         self.stream = stream
         self.sink = sink
         self.pid: int | None = None
-        # The last frame (EXITED, FAILED or STALE), or None if the connection ended first.
-        self.ended: asyncio.Future[Frame | None] = connection.loop.create_future()
-        self.untaken = 0
+        self.has_ended = False
+        self.last: Frame | None = None  # EXITED, FAILED or STALE, unless the connection ended first
+        self.lost_output = False  # the host had no memory for it
+        self.on_end: list[Callable[[Exchange], object]] = []
+        self._outbox = outbox
+        self._unread_input = 0
         self._credit = OUTPUT_WINDOW
         self._to_grant = 0
         self._changed = asyncio.Event()
-        self._over = asyncio.Event()  # unlike `ended`, a cancelled waiter leaves it alone
+        self._ended = asyncio.Event()
 
     def send(self, kind: ToGuest, *numbers: int, data: bytes | memoryview = b"") -> None:
-        if not self.ended.done():
-            self.connection.send(encode(kind, self.stream, *numbers, data_size=len(data)), data)
+        if not self.has_ended:
+            self._outbox.send(encode(kind, self.stream, *numbers, data_size=len(data)), data)
 
     def offer(self, data: memoryview) -> memoryview:
         """Send as much input as there is room for, and give the rest."""
-        while data and not self.connection.is_backed_up:
-            shared = max(_SHARED_INPUT - self.connection.untaken, _OWN_INPUT - self.untaken)
-            size = min(len(data), MAX_DATA, INPUT_WINDOW - self.untaken, shared)
-            if size <= 0 or self.ended.done():
+        while data and not self._outbox.is_backed_up:
+            shared = max(_SHARED_INPUT - self._outbox.unread_input, _OWN_INPUT - self._unread_input)
+            size = min(len(data), MAX_DATA, INPUT_WINDOW - self._unread_input, shared)
+            if size <= 0 or self.has_ended:
                 break
-            self.untaken += size
-            self.connection.untaken += size
+            self._unread_input += size
+            self._outbox.unread_input += size
             self.send(ToGuest.INPUT, data=data[:size])
             data = data[size:]
         return data
@@ -69,19 +67,19 @@ class Exchange:
     async def write(self, data: bytes | bytearray | memoryview) -> None:
         """Input that the call ends without reading is no error."""
         rest = memoryview(data)
-        while (rest := self.offer(rest)) and not self.ended.done():
+        while (rest := self.offer(rest)) and not self.has_ended:
             await self._change()
 
     async def drain(self) -> None:
-        while self.untaken:
+        while self._unread_input:
             await self._change()
 
     async def wait_started(self) -> None:
-        while self.pid is None and not self.ended.done():
+        while self.pid is None and not self.has_ended:
             await self._change()
 
     async def wait_ended(self) -> None:
-        await self._over.wait()
+        await self._ended.wait()
 
     def grant(self, size: int) -> None:
         self._to_grant += size
@@ -106,7 +104,13 @@ class Exchange:
             self._credit -= len(frame.data)
             if self._credit < -LAST_OUTPUT:
                 raise bad_frame("more output than we had room for")
-            self.sink(self, frame)
+            try:
+                self.sink(self, frame)
+            except MemoryError:
+                if self.stream & TUNNEL_BIT:  # it has no caller to tell
+                    raise
+                self.lost_output = True
+                self.abandon()
         elif frame.type is ToHost.STALE and self.pid is not None:
             raise bad_frame("a refusal of a call that had started")
         elif frame.type in (ToHost.EXITED, ToHost.FAILED, ToHost.STALE):
@@ -114,12 +118,13 @@ class Exchange:
         else:
             raise bad_frame(f"a {frame.type.name} frame inside a call")
 
-    def end(self, last: Frame | None) -> None:
-        if not self.ended.done():
-            self._release(self.untaken)
-            self.ended.set_result(last)
-            self._over.set()
-            self.connection.forget(self)
+    def end(self, last: Frame | None = None) -> None:
+        if not self.has_ended:
+            self.has_ended, self.last = True, last
+            self._release(self._unread_input)
+            self._ended.set()
+            while self.on_end:
+                self.on_end.pop()(self)
 
     def wake(self) -> None:
         self._changed.set()
@@ -129,8 +134,8 @@ class Exchange:
         await self._changed.wait()
 
     def _release(self, size: int) -> None:
-        if size > self.untaken:
+        if size > self._unread_input:
             raise bad_frame("credit for input that we never sent")
-        self.untaken -= size
-        self.connection.untaken -= size
+        self._unread_input -= size
+        self._outbox.unread_input -= size
         self.wake()

@@ -4,8 +4,6 @@ A frame is a header (payload size, stream, type) and a payload: bytes of data, o
 numbers. Each stream is one call or one tunnelled connection, with a credit window each way.
 """
 
-from __future__ import annotations
-
 import enum
 import struct
 from collections.abc import Mapping, Sequence

@@ -1,11 +1,14 @@
 """Where a call's output goes: into a bounded tail, or to a reader that sets the pace."""
 
-from __future__ import annotations
-
 import asyncio
 
+from .._errors import OutputLimitError
+from .._runtime.memory import SURELY_FITS, free_memory
 from .exchange import Exchange
 from .frames import Frame, ToHost
+
+# Past `SURELY_FITS`, a read looks at the host's memory each time that it has grown by this much.
+_STEP = 32 << 20
 
 
 class Tails:
@@ -35,6 +38,7 @@ class Pipe:
         self._arrived = asyncio.Event()
         self._exchange: Exchange | None = None
         self._withheld = 0
+        self._fits = SURELY_FITS
 
     def __call__(self, exchange: Exchange, frame: Frame) -> None:
         self._exchange = exchange
@@ -49,10 +53,10 @@ class Pipe:
         self._arrived.set()
 
     async def read(self) -> bytes:
-        """Whatever has arrived. Empty only at the end."""
+        """The next piece. Empty only at the end."""
         while not self._buffer and not self._ended:
             await self._more()
-        return self._take(len(self._buffer))
+        return self._take(_STEP)
 
     async def read_line(self) -> bytes:
         searched = 0
@@ -67,13 +71,22 @@ class Pipe:
         return self._take(len(self._buffer))
 
     async def _more(self) -> None:
+        if (size := len(self._buffer)) > self._fits:
+            # Handing it over takes one copy, and the buffer needs room to grow.
+            if free_memory() < 1.5 * size:
+                raise _too_large(size)
+            self._fits = size + _STEP
         self._grant(all_of_it=True)
         self._arrived.clear()
         await self._arrived.wait()
 
     def _take(self, size: int) -> bytes:
-        data = bytes(self._buffer[:size])
+        try:
+            data = bytes(memoryview(self._buffer)[:size])
+        except MemoryError:
+            raise _too_large(size) from None
         del self._buffer[:size]
+        self._fits = SURELY_FITS
         self._grant()
         return data
 
@@ -85,3 +98,11 @@ class Pipe:
         if self._exchange and size > 0:
             self._withheld -= size
             self._exchange.grant(size)
+
+
+def _too_large(size: int) -> OutputLimitError:
+    return OutputLimitError(
+        f"This read has reached {size} bytes of output, and the host has no memory for more.",
+        limit=size,
+        remedy="Nothing is lost: iterate over the stream to get it in pieces, or kill the process.",
+    )

@@ -1,98 +1,94 @@
 """A `Session` served by our guest."""
 
-from __future__ import annotations
-
-import asyncio
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
-from .._engines import Container
-from .._errors import StartupError
-from .._model.session import Command, Completed
-from .calls import NO_RESPONSE_SECONDS, Calls
+from .._errors import StartupError, UnknownUserError
+from .._model.endpoints import Tunnel
+from .._model.engine import Container
+from .._model.session import Command, ExecResult
+from .._runtime.once import Once
+from .._runtime.tasks import Tasks
+from .calls import Call, Outcome
 from .commands import Spawned, run_command
 from .files import Files
-from .tunnels import Tunnel, Tunnels
+from .guests import Guests
+from .judge import Judge
+from .tunnels import Tunnels
 
 
 class GuestSession(Files):
     def __init__(
-        self,
-        container: Container,
-        *,
-        reopen: bool = True,
-        tunnels: Sequence[Tunnel] = (),
-        owns_working_dir: bool = False,
+        self, container: Container, judge: Judge, *, tunnels: Sequence[Tunnel] = ()
     ) -> None:
-        """With `owns_working_dir`, one that we have to make goes to the container's user."""
-        super().__init__(Calls(container, reopen=reopen))
+        super().__init__(self._run_file_call)
         self._container = container
-        self._tunnels = Tunnels(tunnels)
-        self._lacks_working_dir = container.makes_working_dir
-        self._owns_working_dir = owns_working_dir
+        self._tasks = Tasks()
+        self._guests = Guests(container, judge, self._tasks)
+        self._tunnels = Tunnels(tunnels, self._tasks)
+        self._once = Once[None]()
+        self._lacks_working_dir = container.lacks_working_dir
 
     @property
     def working_dir(self) -> str:
-        return self._container.working_dir
-
-    @property
-    def container_died(self) -> bool:
-        return self._calls.guests.container_died
+        return self._container.spec.working_dir
 
     async def ready(self) -> None:
         """Start the default guest, make the working directory and open the tunnels."""
-        guest = await self._calls.guests.get(None)
-        if self._lacks_working_dir and guest.hello:
-            await self._make_working_dir(guest.hello.uid, guest.hello.gid)
-            self._lacks_working_dir = False
-        if self._tunnels.need_opening:
-            await self._tunnels.open(await self._calls.guests.get(None))
+        await self._guests.get(None)
+        await self._stay_ready()
 
-    async def exec(self, command: Command) -> Completed:
+    async def exec(self, command: Command) -> ExecResult:
         await self._stay_ready()
         try:
-            completed = await run_command(self._calls, command)
+            result = await run_command(self._guests.run, command)
         except TimeoutError:
             self._tunnels.raise_if_down()
             raise
         self._tunnels.raise_if_down()
-        return completed
+        return result
 
     async def spawn(self, command: Command) -> Spawned:
         await self._stay_ready()
-        process = Spawned(self._calls, command)
+        process = Spawned(self._guests.run, command, self._tasks)
         await process.started()
         return process
 
-    @contextlib.contextmanager
-    def paused(self) -> Iterator[None]:
+    def paused(self) -> contextlib.AbstractContextManager[None]:
         """While we freeze the container, and until it has caught up, its silence is no fault."""
-        guests = self._calls.guests
-
-        def resume() -> None:
-            guests.pauses -= 1
-
-        guests.pauses += 1
-        try:
-            yield
-        finally:
-            asyncio.get_running_loop().call_later(NO_RESPONSE_SECONDS, resume)
+        return self._guests.paused()
 
     async def close(self) -> None:
-        await self._calls.guests.close()
+        self._guests.close()  # first, so that no cancelled call waits for its command to end
+        try:
+            await self._tasks.close()
+        finally:
+            await self._guests.wait_closed()
 
     async def _stay_ready(self) -> None:
-        if self._lacks_working_dir or self._tunnels.need_opening:
-            await self.ready()
+        if self._tunnels.need_opening:
+            await self._tunnels.open(await self._guests.get(None))
+        if self._lacks_working_dir:
+            await self._once.get("working directory", self._make_working_dir)
+            self._lacks_working_dir = False
 
-    async def _make_working_dir(self, uid: int, gid: int) -> None:
+    async def _run_file_call(self, call: Call) -> Outcome:
+        if self._lacks_working_dir or self._tunnels.need_opening:
+            # Its path may lie elsewhere. If not, the call's own error says what is wrong.
+            with contextlib.suppress(StartupError, UnknownUserError):
+                await self._stay_ready()
+        return await self._guests.run(call)
+
+    async def _make_working_dir(self) -> None:
+        hello, files = (await self._guests.get(None)).hello, Files(self._guests.run)
+        uid, gid = (hello.uid, hello.gid) if hello else (0, 0)
         if uid:  # a guest for root costs a process of the engine's, so look first
             with contextlib.suppress(OSError):
-                if (await self.stat(self.working_dir, user=None)).is_dir:
+                if (await files.stat(self.working_dir, user=None)).is_dir:
                     return
-        owner = (uid, gid) if uid and self._owns_working_dir else (-1, -1)
+        owner = (uid, gid) if uid and self._container.spec.owns_working_dir else (-1, -1)
         try:
-            await self.make_dirs(self.working_dir, user="0" if uid else None, owner=owner)
+            await files.make_dirs(self.working_dir, user="0" if uid else None, owner=owner)
         except OSError as error:
             raise StartupError(
                 f"Cannot make the working directory {self.working_dir}: {error.strerror}.",

@@ -5,8 +5,6 @@ the top. A folder's entries follow it, up to one with mode 0. A file's contents 
 follow in chunks (size, bytes), up to an empty one.
 """
 
-from __future__ import annotations
-
 import contextlib
 import errno
 import os
@@ -15,9 +13,8 @@ import stat
 import struct
 from collections.abc import Generator, Iterator
 from pathlib import Path
-from typing import Literal
 
-from .._model.session import FileInfo
+from .._model.session import FileInfo, kind_of
 from .._runtime.logs import logger
 from .frames import MAX_DATA, bad_frame
 
@@ -25,11 +22,6 @@ ENTRY = struct.Struct("<IQqI")
 CHUNK = struct.Struct("<I")
 _BATCH = 512 << 10
 _MAX_NAME, _MAX_LINK, _MAX_DEPTH = 255, 4096, 256
-_KINDS: dict[int, Literal["file", "directory", "symlink"]] = {
-    stat.S_IFREG: "file",
-    stat.S_IFDIR: "directory",
-    stat.S_IFLNK: "symlink",
-}
 
 
 def parse_listing(data: bytes, name: str = "") -> list[FileInfo]:
@@ -42,8 +34,7 @@ def parse_listing(data: bytes, name: str = "") -> list[FileInfo]:
         if at > len(data):
             raise bad_frame("half of a name")
         found = name or _checked_name(data[at - name_size : at])
-        kind = _KINDS.get(mode & 0o170000, "other")
-        entries.append(FileInfo(found, kind, size, mode & 0o7777, mtime / 1e9))  # type: ignore[arg-type]
+        entries.append(FileInfo(found, kind_of(mode), size, mode & 0o7777, mtime / 1e9))
     return entries
 
 
@@ -72,7 +63,7 @@ class Packer:
         return b"".join(batch)
 
     def _pack(self, path: str, name: str, info: os.stat_result) -> Iterator[bytes]:
-        if stat.S_IFMT(info.st_mode) not in _KINDS:
+        if kind_of(info.st_mode) == "other":
             logger.warning("Left %r out of the upload: it is not a file, folder or link.", path)
             return
         encoded = os.fsencode(name)
@@ -134,7 +125,7 @@ class Unpacker:
 
     def _top(self, top: Path) -> _Parser:
         mode, _, _, name_size = ENTRY.unpack((yield ENTRY.size))
-        if name_size or mode & 0o170000 not in (stat.S_IFDIR, stat.S_IFREG):
+        if name_size or kind_of(mode) not in ("directory", "file"):
             raise bad_frame("a download that is neither a file nor a folder")
         # The caller chose this path, so links in it are the caller's own.
         top = top.resolve() if mode & stat.S_IFDIR else top.absolute()
@@ -146,7 +137,7 @@ class Unpacker:
             os.close(parent)
 
     def _entry(self, parent: int, name: str, mode: int, path: str, depth: int) -> _Parser:
-        kind = _KINDS.get(mode & 0o170000)
+        kind = kind_of(mode)
         try:
             if kind == "directory":
                 yield from self._folder(parent, name, mode, path, depth)

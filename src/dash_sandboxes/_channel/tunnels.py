@@ -1,16 +1,14 @@
 """Carries connections from loopback ports in the sandbox to services on the host's side."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from .._errors import EndpointError
+from .._model.endpoints import Tunnel
 from .._runtime.logs import logger
-from .._runtime.loop import background
+from .._runtime.tasks import Tasks
 from .connection import Connection
 from .errnos import os_error
 from .exchange import Exchange
@@ -20,18 +18,9 @@ from .output import Pipe
 _CONNECT_SECONDS = 30.0
 
 
-@dataclass(frozen=True)
-class Tunnel:
-    """`inside_port`, on the sandbox's loopback, leads to `host` and `port`."""
-
-    name: str
-    inside_port: int
-    host: str
-    port: int
-
-
 class Tunnels:
-    def __init__(self, tunnels: Sequence[Tunnel]) -> None:
+    def __init__(self, tunnels: Sequence[Tunnel], tasks: Tasks) -> None:
+        self._tasks = tasks
         self._tunnels = tunnels
         self._guest: Connection | None = None
         self._unopened: list[int] = []
@@ -51,13 +40,13 @@ class Tunnels:
             is_first = self._guest is None
             if not (self._guest and self._guest.is_open):
                 self._guest, self._unopened = guest, list(range(len(self._tunnels)))
-                guest.on_accept = self._accept
+                guest.accept_tunnels(self._accept)
             for index in list(self._unopened):
                 tunnel, exchange = self._tunnels[index], self._guest.begin()
                 exchange.send(ToGuest.LISTEN, index, tunnel.inside_port)
                 self._guest.flush()
                 await exchange.wait_ended()
-                last = exchange.ended.result()
+                last = exchange.last
                 if last and last.type is ToHost.EXITED:
                     self._unopened.remove(index)
                 elif last and last.type is ToHost.FAILED:
@@ -82,8 +71,8 @@ class Tunnels:
         if index >= len(self._tunnels):
             raise bad_frame("a connection to an endpoint that we never offered")
         exchange.sink = pipe = Pipe()
-        relay = background(self._relay(self._tunnels[index], exchange, pipe))
-        exchange.ended.add_done_callback(lambda _: relay.cancel())
+        relay = self._tasks.start(self._relay(self._tunnels[index], exchange, pipe))
+        exchange.on_end.append(lambda _: relay.cancel())
 
     async def _relay(self, tunnel: Tunnel, exchange: Exchange, pipe: Pipe) -> None:
         try:
@@ -97,7 +86,7 @@ class Tunnels:
                 f"cannot be reached: {reason}."
             )
             self._warn(tunnel, self._down[tunnel])
-            exchange.end(None)
+            exchange.end()
             return
         self._down.pop(tunnel, None)
         try:
@@ -107,7 +96,7 @@ class Tunnels:
                 await writer.wait_closed()
         finally:
             writer.transport.abort()
-            exchange.end(None)
+            exchange.end()
 
 
 async def _pump(
@@ -123,12 +112,10 @@ async def _pump(
                 await writer.drain()
             writer.write_eof()
 
-    sending = background(outward())
-    try:
+    async with Tasks() as tasks:
+        sending = tasks.start(outward())
         while data := await reader.read(MAX_DATA):
             await exchange.write(data)
         exchange.send(ToGuest.END_INPUT)
         await exchange.drain()
         await sending
-    finally:
-        sending.cancel()

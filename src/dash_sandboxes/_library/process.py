@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import asyncio
 import signal as signals
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 
 from .._channel.commands import Spawned
 from .._channel.output import Pipe
-from .._errors import CommandTimeoutError
+from .._errors import CommandTimeoutError, SandboxError
 from .._model.arguments import as_bytes
-from .._runtime.loop import call, call_sync
-from .blocking import Twin, blocking
+from .._runtime.loop import call, call_sync, soon
+from .blocking import Blocking, blocking
 
 
 class Output:
@@ -37,15 +36,23 @@ class Output:
         return await self._take(self._pipe.read)
 
     async def _take(self, read: Callable[[], Awaitable[bytes]], needs_end: bool = False) -> bytes:
+        data = b""
+
         async def checked() -> bytes:
+            nonlocal data
             data = await read()
-            # Output that broke off with the sandbox must not look complete.
-            if (needs_end or not data) and (error := self._spawned.result.exception()):
-                self._pipe.unread(data)
-                raise error
+            if needs_end or not data:
+                self._spawned.exit_code()  # output that broke off must not look complete
             return data
 
-        return await call(checked(), self._pipe.unread)
+        async def put_back() -> None:
+            self._pipe.unread(data)
+
+        try:
+            return await call(checked())
+        except BaseException:
+            soon(put_back)  # not as the call's `undo`, which the next read could overtake
+            raise
 
 
 class Process:
@@ -59,8 +66,10 @@ class Process:
 
     @property
     def returncode(self) -> int | None:
-        result = self._spawned.result
-        return result.result() if result.done() and not result.exception() else None
+        try:
+            return self._spawned.exit_code()
+        except SandboxError:
+            return None
 
     async def write(self, data: str | bytes) -> None:
         await call(self._spawned.write(as_bytes(data)))
@@ -76,13 +85,13 @@ class Process:
 
     async def wait(self, timeout: float | None = None) -> int:
         """Its exit code. After a timeout or a cancellation it keeps running."""
-        await call(asyncio.wait([self._spawned.result], timeout=timeout))
-        if not self._spawned.result.done():
+        code = await call(self._spawned.wait(timeout))
+        if code is None:
             raise CommandTimeoutError(f"The process is still running after {timeout:g} seconds.")
-        return self._spawned.result.result()
+        return code
 
 
-class SyncOutput(Twin[Output]):
+class SyncOutput(Blocking[Output]):
     def __init__(self, output: Output) -> None:
         self._async = output
 
@@ -94,7 +103,7 @@ class SyncOutput(Twin[Output]):
     readline = blocking(Output.readline)
 
 
-class SyncProcess(Twin[Process]):
+class SyncProcess(Blocking[Process]):
     """`Process`, with methods that block."""
 
     def __init__(self, process: Process) -> None:
