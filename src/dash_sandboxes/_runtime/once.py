@@ -33,7 +33,7 @@ class Once(Generic[T]):
             return self.results[key]
         task = self._running.get(key)
         # After a fork, what was running belongs to a loop that no longer turns.
-        if not task or task.cancelling() or task.get_loop() is not asyncio.get_running_loop():
+        if not task or task.get_loop() is not asyncio.get_running_loop():
             task = self._running[key] = self._tasks.start(work())
             task.add_done_callback(functools.partial(self._ended, key))
         self._waiting[task] += 1
@@ -44,19 +44,28 @@ class Once(Generic[T]):
             if not self._waiting[task]:
                 del self._waiting[task]
                 if not self._has_parent and task.cancel():
+                    self._forget(key, task)
                     await asyncio.wait([task])
         if task.cancelled():
             raise NotRunningError("The sandbox has been stopped.", remedy="Make a new one.")
         return task.result()
 
-    def _ended(self, key: Hashable, task: asyncio.Task[T]) -> None:
+    def _forget(self, key: Hashable, task: asyncio.Task[T]) -> None:
         if self._running.get(key) is task:
             del self._running[key]
+
+    def _ended(self, key: Hashable, task: asyncio.Task[T]) -> None:
+        self._forget(key, task)
         if self._remember and not task.cancelled() and not task.exception():
             self.results[key] = task.result()
 
 
 def per_process(make: Callable[[], T]) -> Callable[[], T]:
     """One shared object, which a forked child makes afresh: its parent's tasks never run there."""
-    of_process = functools.cache(lambda pid: make())
-    return lambda: of_process(os.getpid())
+    made: dict[int, T] = {}
+
+    def shared() -> T:
+        pid = os.getpid()
+        return made[pid] if pid in made else made.setdefault(pid, make())
+
+    return shared

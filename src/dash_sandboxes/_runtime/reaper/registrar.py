@@ -146,4 +146,4 @@ class Registrar:
 
 
 current = per_process(Registrar)
-current()  # now, since two threads that both came first would each get their own
+current()  # now, so that its `atexit` hook runs after those that remove things
