@@ -37,13 +37,17 @@ class Tasks:
 
     async def join(self) -> None:
         """Wait for those that are running now, even if cancelled meanwhile."""
-        await _outlast(set(self._running))
+        await _outlast(self._others())
 
     async def close(self) -> None:
         """Cancel them all, and wait until they have ended. Repeatable."""
-        for task in self._running:
+        for task in self._others():
             task.cancel()
         await self.join()
+
+    def _others(self) -> set[asyncio.Task[Any]]:
+        """One of them may be the caller, which would wait for itself for ever."""
+        return self._running - {asyncio.current_task()}
 
     def _ended(self, task: asyncio.Task[Any]) -> None:
         self._running.discard(task)
