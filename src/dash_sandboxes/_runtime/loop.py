@@ -54,9 +54,10 @@ def _private_loop() -> asyncio.AbstractEventLoop:
     global _loop
     with _starting:
         if _loop is None:
-            _loop = asyncio.SelectorEventLoop()
-            _loop.set_default_executor(Threads())
-            threading.Thread(target=_run, args=[_loop], name="dash-sandboxes", daemon=True).start()
+            loop = asyncio.SelectorEventLoop()
+            loop.set_default_executor(Threads())
+            threading.Thread(target=_run, args=[loop], name="dash-sandboxes", daemon=True).start()
+            _loop = loop  # only now, since a host may refuse the thread
         return _loop
 
 
@@ -81,7 +82,14 @@ os.register_at_fork(after_in_child=_forget_after_fork)
 def soon(work: Callable[[], Coroutine[Any, Any, object]]) -> None:
     """From anywhere, a finalizer included: start `work` if the private loop has ever run."""
     if _loop:
-        _loop.call_soon_threadsafe(lambda: _handed_over().start(work()))
+        _loop.call_soon_threadsafe(lambda: _handed_over().start(work()), context=_our_context())
+
+
+def _our_context() -> contextvars.Context:
+    """A copy of the caller's, which must not say that we run under the caller's library."""
+    context = contextvars.copy_context()
+    context.run(sniffio.current_async_library_cvar.set, None)
+    return context
 
 
 class _Crossing(Generic[T]):
@@ -93,17 +101,16 @@ class _Crossing(Generic[T]):
         self._loop = _private_loop()
         self._wake = wake
         self._undo = undo
-        self._has_ended = False
-        context = contextvars.copy_context()
-        context.run(sniffio.current_async_library_cvar.set, None)
-        self._loop.call_soon_threadsafe(self._start, work, context)
+        self.has_ended = False
+        self._context = _our_context()
+        self._loop.call_soon_threadsafe(self._start, work)
 
-    def _start(self, work: Coroutine[Any, Any, T], context: contextvars.Context) -> None:
-        self.task = _handed_over().start(work, context)
+    def _start(self, work: Coroutine[Any, Any, T]) -> None:
+        self.task = _handed_over().start(work, self._context)
         self.task.add_done_callback(self._ended)
 
     def _ended(self, _: object) -> None:
-        self._has_ended = True
+        self.has_ended = True
         self.wake()
 
     def wake(self) -> None:
@@ -121,7 +128,7 @@ class _Crossing(Generic[T]):
             interrupts.waits.discard(self.wake)
 
     def result_if_ended(self) -> T | None:
-        return self.task.result() if self._has_ended else None
+        return self.task.result() if self.has_ended else None
 
     def cancel(self) -> None:
         # One turn later, so that the work has begun and a `shielded` in it takes effect.
@@ -133,7 +140,7 @@ class _Crossing(Generic[T]):
 
     def _orphaned(self, task: asyncio.Task[T]) -> None:
         if self._undo and not task.cancelled() and not task.exception():
-            _handed_over().start(self._undo(task.result()))
+            _handed_over().start(self._undo(task.result()), self._context)
 
 
 async def call(work: Coroutine[Any, Any, T], undo: Undo[T] | None = None) -> T:
@@ -205,7 +212,8 @@ def call_sync(work: Coroutine[Any, Any, T], undo: Undo[T] | None = None) -> T:
         ended.acquire()
     except BaseException as error:
         crossing.cancel()
-        if not isinstance(error.__context__, KeyboardInterrupt):  # else this is the second
+        is_second_press = isinstance(error.__context__, KeyboardInterrupt)
+        if not (is_second_press or crossing.has_ended):
             ended.acquire(timeout=_CLEANUP_WAIT)
         raise
     return crossing.task.result()
