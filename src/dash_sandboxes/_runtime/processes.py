@@ -25,6 +25,7 @@ from .trace import trace
 
 _ERROR_CHARACTERS = 4096
 _LONGEST_LINE = 64 << 10
+_LARGEST_PIPE = 1 << 20
 
 Descriptor = int | IO[bytes]
 
@@ -61,8 +62,9 @@ class _Capture:
         self._loop.add_reader(pipe, self._read)
 
     def finish(self) -> None:
-        while not self._pipe.closed and self._read():
-            pass
+        for _ in range(_LARGEST_PIPE // _LONGEST_LINE):  # that daemon may also write without end
+            if self._pipe.closed or not self._read():
+                break
         self._close()
 
     def _read(self) -> bool:
@@ -117,7 +119,7 @@ class Child:
         stdout: Descriptor = subprocess.PIPE,
         stderr: Descriptor = subprocess.PIPE,
         env: Mapping[str, str] | None = None,
-        cwd: Path | str = "/",
+        cwd: Path | str | None = "/",
         on_line: Callable[[str], None] | None = None,
     ) -> Self:
         """`on_line` takes stdout as it comes."""
