@@ -20,7 +20,8 @@ from .._errors import host_errors
 from .loop import Threads
 from .once import per_process
 
-_no_fork = threading.RLock()
+# A fork waits for both. They are two so that the loop, which makes sockets, waits for no start.
+_starting, _pairing = threading.RLock(), threading.RLock()
 _sockets: weakref.WeakSet[socket.socket] = weakref.WeakSet()
 _spawner = per_process(lambda: Threads(1, "dash-sandboxes-spawner"))
 
@@ -29,7 +30,7 @@ def spawn(argv: Sequence[str], **options: Any) -> Future[subprocess.Popen[bytes]
     """In a session of its own. Processes start in the order in which they were asked for."""
 
     def start() -> subprocess.Popen[bytes]:
-        with _no_fork:
+        with _starting:
             return subprocess.Popen(argv, bufsize=0, start_new_session=True, **options)
 
     return _spawner().submit(start)
@@ -51,18 +52,20 @@ def run_in_foreground(argv: Sequence[str]) -> int:
 
 def socket_pair() -> tuple[socket.socket, socket.socket]:
     """Two ends that no forked child keeps."""
-    with host_errors("open a channel", "Raise `ulimit -n`, or run fewer sandboxes at once."):
+    remedy = "Raise `ulimit -n`, or run fewer sandboxes at once."
+    with _pairing, host_errors("open a channel", remedy):
         pair = socket.socketpair()
-    _sockets.update(pair)
+        _sockets.update(pair)
     return pair
 
 
-def _after_fork_in_child() -> None:
-    _no_fork.release()
+def _close_sockets() -> None:
     for end in list(_sockets):
         end.close()
 
 
-os.register_at_fork(
-    before=_no_fork.acquire, after_in_parent=_no_fork.release, after_in_child=_after_fork_in_child
-)
+for _lock in (_pairing, _starting):  # a fork takes them in the opposite order
+    os.register_at_fork(
+        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+    )
+os.register_at_fork(after_in_child=_close_sockets)
