@@ -14,7 +14,7 @@ _NAMES = {
         "PodmanConfig",
         "SlurmConfig",
     ),
-    "._engines": ("Snapshot", "Stats"),
+    "._model.engine": ("Snapshot", "Stats"),
     "._errors": (
         "CommandTimeoutError",
         "ConfigError",
@@ -30,18 +30,19 @@ _NAMES = {
         "UnknownUserError",
         "UnsupportedError",
     ),
-    "._inspect.apptainer": ("ApptainerSandboxEnvironment",),
     "._inspect.bridge": ("BridgeSandboxEnvironment",),
-    "._inspect.podman": ("PodmanSandboxEnvironment",),
-    "._inspect.slurm": ("SlurmSandboxEnvironment",),
-    "._library": ("ExecResult", "Process", "Sandbox", "SyncProcess", "SyncSandbox"),
-    "._model.session": ("FileInfo",),
+    "._inspect.providers": (
+        "ApptainerSandboxEnvironment",
+        "PodmanSandboxEnvironment",
+        "SlurmSandboxEnvironment",
+        "podman",
+    ),
+    "._library": ("Process", "Sandbox", "SyncProcess", "SyncSandbox"),
+    "._model.session": ("ExecResult", "FileInfo"),
 }
 _HOMES = {name: module for module, names in _NAMES.items() for name in names}
 
 if TYPE_CHECKING:
-    from ._engines import Snapshot as Snapshot
-    from ._engines import Stats as Stats
     from ._errors import CommandTimeoutError as CommandTimeoutError
     from ._errors import ConfigError as ConfigError
     from ._errors import EndpointError as EndpointError
@@ -55,11 +56,11 @@ if TYPE_CHECKING:
     from ._errors import StartupError as StartupError
     from ._errors import UnknownUserError as UnknownUserError
     from ._errors import UnsupportedError as UnsupportedError
-    from ._inspect.apptainer import ApptainerSandboxEnvironment as ApptainerSandboxEnvironment
     from ._inspect.bridge import BridgeSandboxEnvironment as BridgeSandboxEnvironment
-    from ._inspect.podman import PodmanSandboxEnvironment as PodmanSandboxEnvironment
-    from ._inspect.slurm import SlurmSandboxEnvironment as SlurmSandboxEnvironment
-    from ._library import ExecResult as ExecResult
+    from ._inspect.providers import ApptainerSandboxEnvironment as ApptainerSandboxEnvironment
+    from ._inspect.providers import PodmanSandboxEnvironment as PodmanSandboxEnvironment
+    from ._inspect.providers import SlurmSandboxEnvironment as SlurmSandboxEnvironment
+    from ._inspect.providers import podman as podman
     from ._library import Process as Process
     from ._library import Sandbox as Sandbox
     from ._library import SyncProcess as SyncProcess
@@ -69,6 +70,9 @@ if TYPE_CHECKING:
     from ._model.configs import OutsideEndpoint as OutsideEndpoint
     from ._model.configs import PodmanConfig as PodmanConfig
     from ._model.configs import SlurmConfig as SlurmConfig
+    from ._model.engine import Snapshot as Snapshot
+    from ._model.engine import Stats as Stats
+    from ._model.session import ExecResult as ExecResult
     from ._model.session import FileInfo as FileInfo
 else:
     __all__ = sorted(_HOMES)

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import asyncio
 import dataclasses
+import math
 import time
 
 from .._errors import CommandTimeoutError
 from .._model.project import Healthcheck
 from .._model.session import Command, Session
 
-_DOCKER_DEFAULTS = Healthcheck(interval=30.0, timeout=30.0, retries=3, start_period=0.0)
+_DOCKER_DEFAULTS = Healthcheck(interval=30.0, timeout=30.0, retries=3, start_interval=5.0)
 _FIRST_PAUSE = 0.05
 _LONGEST_PAUSE = 1.0
 _OUTPUT_LIMIT = 2000
@@ -23,6 +24,7 @@ class Probe:
     timeout: float
     retries: int
     start_period: float
+    start_interval: float
 
 
 def probe_of(service: Healthcheck | None, image: Healthcheck | None) -> Probe | None:
@@ -41,7 +43,14 @@ def probe_of(service: Healthcheck | None, image: Healthcheck | None) -> Probe | 
         timeout=number("timeout"),
         retries=int(number("retries")),
         start_period=number("start_period"),
+        start_interval=number("start_interval"),
     )
+
+
+def first_counted_after(probe: Probe) -> float:
+    """A service gets the longer wait: of a Docker that knows `start_interval`, or of an older."""
+    early_checks = math.ceil(probe.start_period / probe.start_interval)
+    return max(early_checks * probe.start_interval, probe.start_period + probe.interval)
 
 
 class Watch:
@@ -50,7 +59,7 @@ class Watch:
     def __init__(self, probe: Probe) -> None:
         self._probe = probe
         self._failures = 0
-        self._counts_from = time.monotonic() + probe.start_period + probe.interval
+        self._counts_from = time.monotonic() + first_counted_after(probe)
 
     async def until_settled(self, session: Session) -> str | None:
         """None once the check passes, or why it failed once Docker would call it unhealthy.
@@ -85,5 +94,5 @@ class Watch:
             return f"its check could not run: {error}"
         if done.returncode == 0:
             return None
-        output = (done.stdout + done.stderr).decode(errors="replace").strip()
+        output = (done.stdout + done.stderr).strip()
         return f"its check exited with code {done.returncode}" + (f": {output}" if output else "")

@@ -1,40 +1,58 @@
-"""Our own limit on sandboxes at once. A sample waits here before Inspect starts its clock."""
-
-from __future__ import annotations
+"""A limit on the samples that have a sandbox at once."""
 
 import asyncio
 import contextlib
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+
+from .._runtime.once import Once
 
 _RECHECK_SECONDS = 0.1
 
 
-class Slots:
-    def __init__(self, count: int) -> None:
-        self._count = count
-        self._holders: dict[object, Callable[[], bool]] = {}
+@dataclass(frozen=True)
+class Holder:
+    """A sample. It takes one place however many sandboxes it starts, and so cannot deadlock."""
+
+    key: Hashable
+    # For one that never gives its place back, as under --no-sandbox-cleanup.
+    has_ended: Callable[[], bool] = field(compare=False)
+
+
+class Limit:
+    """Any thread may set `limit` and read the counts. Inspect's status and `ctl` do, by name."""
+
+    def __init__(self, limit: int) -> None:
+        self.limit = limit
+        self._holders: frozenset[Holder] = frozenset()
+        self._taking = Once[None](remember=False)
         self._queue = asyncio.Lock()
         self._freed = asyncio.Event()
 
-    async def take(
-        self, holder: object, has_ended: Callable[[], bool], while_next: Callable[[], None]
-    ) -> None:
-        """`has_ended` is for a holder that never gives back, as under --no-sandbox-cleanup.
+    @property
+    def in_use(self) -> int:
+        return sum(not holder.has_ended() for holder in self._holders)
 
-        `while_next` is called, again and again, while this holder is first in the queue.
-        """
+    @property
+    def available(self) -> int:
+        return max(0, self.limit - self.in_use)
+
+    async def take(self, holder: Holder, while_next: Callable[[], None]) -> None:
+        """`while_next` is called, again and again, while this holder is first in the queue."""
+        if holder not in self._holders:
+            await self._taking.get(holder, functools.partial(self._wait, holder, while_next))
+
+    def give_back(self, holder: Holder) -> None:
+        self._holders -= {holder}
+        self._freed.set()
+
+    async def _wait(self, holder: Holder, while_next: Callable[[], None]) -> None:
         async with self._queue:
-            while True:
-                self._holders = {h: ended for h, ended in self._holders.items() if not ended()}
-                if len(self._holders) < self._count:
-                    break
+            while not self.available:
                 while_next()
                 self._freed.clear()
                 with contextlib.suppress(TimeoutError):
                     async with asyncio.timeout(_RECHECK_SECONDS):
                         await self._freed.wait()
-            self._holders[holder] = has_ended
-
-    def give_back(self, holder: object) -> None:
-        self._holders.pop(holder, None)
-        self._freed.set()
+            self._holders |= {holder}

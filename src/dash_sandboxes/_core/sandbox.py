@@ -1,22 +1,28 @@
-"""A project that has been started: its services, each with a session."""
-
-from __future__ import annotations
+"""One sandbox, from its start to its removal. Every front holds one of these."""
 
 import asyncio
-import contextlib
+import functools
+import os
 import re
 import secrets
-from collections.abc import Iterator
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, Protocol
 
 from .._channel.session import GuestSession
-from .._engines import BuildMode, Container, Deployment, Engine, Identity, Progress, capabilities
-from .._errors import EngineError, SandboxError
-from .._loading.resolve import Resolved
-from .._model import endpoints
-from .._model.project import Service
-from .._runtime.logs import logger, warn_once
-from .._runtime.loop import uninterrupted
-from .startup import StartedService, start_services
+from .._errors import ConfigError, NotRunningError, SandboxError, host_errors
+from .._model.configs import BaseConfig
+from .._model.endpoints import Tunnel
+from .._model.engine import BuildMode, Container, Identity
+from .._model.session import Session
+from .._runtime.logs import logger
+from .._runtime.once import Once
+from .._runtime.redact import hiding
+from .._runtime.tasks import Tasks, finish_all, shielded
+from .blame import Blame
+
+Status = Literal["created", "starting", "running", "stopped", "failed"]
 
 
 def unique_name(prefix: str) -> str:
@@ -25,81 +31,149 @@ def unique_name(prefix: str) -> str:
     return f"{safe}-i{secrets.token_hex(8)}"
 
 
-@contextlib.contextmanager
-def host_faults() -> Iterator[None]:
-    """A host's OSError or TimeoutError must not pass for one from inside the sandbox."""
-    try:
-        yield
-    except OSError as error:
-        raise EngineError(f"The host could not run the sandbox: {error!r}") from error
+@dataclass(frozen=True)
+class StartedService:
+    session: Session
+    # Behind a bridge we see no container, and the harness says what became of it.
+    container: Container | None = None
+    blame: Blame | None = None
 
 
-async def prepare(engine: Engine, resolved: Resolved, build: BuildMode, progress: Progress) -> None:
-    for warning in resolved.project.warnings:
-        warn_once(warning)
-    with host_faults():
-        await engine.prepare(resolved.project, build=build, progress=progress)
+class RunningSandbox(ABC):
+    """A subclass says how its services are had and given up. The state is all here."""
 
+    default = "default"
+    # It holds nothing of the host's that another sample's sandbox might need or see.
+    is_self_contained = False
 
-class RunningProject:
-    def __init__(self, resolved: Resolved, identity: Identity, deployment: Deployment) -> None:
-        self.resolved = resolved
-        self.identity = identity
-        self.services: dict[str, StartedService[GuestSession]] = {}
-        self._deployment = deployment
-        self._sessions: list[GuestSession] = []
+    def __init__(self, config: BaseConfig, identity: Identity | None = None) -> None:
+        self.config = config
+        self.identity = identity or Identity(name=unique_name("dash"))
+        self.services: dict[str, StartedService] = {}
+        self._state: Status = "created"
+        self._pid = os.getpid()
+        self._secrets: Sequence[tuple[str, str]] = ()
+        self._sessions: list[Session] = []
+        self._tasks = Tasks()
+        self._starting = Once[None](self._tasks, remember=False)
+        self._stopping = Once[None]()
+        # The callers of `start` that have not been cancelled. The last to be takes it with them.
+        self._claims = 0
 
-    @classmethod
-    async def start(
-        cls,
-        engine: Engine,
-        resolved: Resolved,
-        identity: Identity,
-        *,
-        build: BuildMode = "auto",
-        progress: Progress = logger.info,
-    ) -> RunningProject:
-        """If it fails or is cancelled, it leaves nothing."""
-        await prepare(engine, resolved, build, progress)
-        project = resolved.project
-        with host_faults():
-            running = cls(resolved, identity, await engine.deploy(project, identity, progress))
-            try:
-                running.services = await start_services(
-                    project, running._deployment, running._open_session, progress
-                )
-            except BaseException:
-                try:
-                    await running.remove()
-                except SandboxError as error:  # it must not hide why the start failed
-                    logger.warning("%s", error)
-                raise
-        return running
+    @abstractmethod
+    async def _open(self, build: BuildMode) -> dict[str, StartedService]:
+        """The services, the default first. Each session is from `_connect`, or in `_sessions`."""
+
+    async def _give_up(self, *, keep: bool) -> None:  # noqa: B027 - some own nothing but sessions
+        """Remove or hand over what `_open` made, however far it came. Repeatable."""
+
+    def is_stand_in_for(self, other: "RunningSandbox") -> bool:
+        """Whether this one shows that `other` can start early and still be like a fresh one."""
+        return False
+
+    def status(self, service: str) -> Status:
+        started = self.services.get(service)
+        has_died = started and started.blame and started.blame.container_died
+        return "failed" if has_died and self._state == "running" else self._state
+
+    def service(self, name: str) -> StartedService:
+        if self._state != "running" or self._pid != os.getpid():
+            raise self._not_running()
+        if name not in self.services:
+            raise ConfigError(
+                f"There is no running service named {name!r}.",
+                remedy=f"The services are: {', '.join(self.services)}.",
+            )
+        return self.services[name]
+
+    async def start(self, build: BuildMode = "auto") -> None:
+        """If it fails, it leaves nothing and may be tried again."""
+        if self._state == "stopped":
+            raise self._not_running()
+        if self._state in ("created", "failed"):
+            self._state, self._pid = "starting", os.getpid()
+        self._claims += 1
+        try:
+            if self._state == "starting":
+                await self._starting.get(None, functools.partial(self._start, build))
+        except asyncio.CancelledError:
+            await self.withdraw()
+            raise
+        except BaseException:
+            self._claims -= 1
+            raise
+
+    async def withdraw(self) -> None:
+        """For a caller of `start` that was cancelled. Others who called it keep their sandbox."""
+        self._claims -= 1
+        if not self._claims:
+            await self.stop()
+
+    async def stop(self, *, keep: bool = False) -> None:
+        """Repeatable, and not cut short. With `keep`, its containers run on without us."""
+        if self._pid == os.getpid():  # a forked child must leave its parent's sandbox alone
+            self._state = "stopped"
+            await shielded(self._stopping.get(None, functools.partial(self._stop, keep)))
 
     async def close_sessions(self) -> None:
-        await asyncio.gather(*(session.close() for session in self._sessions))
+        """End all calls, ahead of a removal that may be long in coming."""
+        await finish_all(*(session.close() for session in self._sessions))
 
-    async def remove(self) -> None:
-        await uninterrupted(self._end(keep=False))
+    def _connect(
+        self, container: Container, tunnels: Sequence[Tunnel] = ()
+    ) -> tuple[GuestSession, Blame]:
+        blame = Blame(container, self._secrets)
+        session = GuestSession(container, blame, tunnels=tunnels)
+        self._sessions.append(session)
+        return session, blame
 
-    async def keep(self) -> None:
-        await uninterrupted(self._end(keep=True))
+    async def _start(self, build: BuildMode) -> None:
+        outcome: Status = "failed"
+        try:
+            with hiding(self._secrets), host_errors("start the sandbox"):
+                self.services = await self._open(build)
+            outcome = "running"
+        except BaseException:
+            try:
+                await shielded(self._end(keep=False))
+            except SandboxError as error:  # it must not hide why the start failed
+                logger.warning("%s", error)
+            raise
+        finally:
+            if self._state == "starting":
+                self._state = outcome
+
+    async def _stop(self, keep: bool) -> None:
+        await self._tasks.close()
+        await self._end(keep=keep)
 
     async def _end(self, *, keep: bool) -> None:
-        with host_faults():
+        with hiding(self._secrets), host_errors("remove the sandbox"):
             try:
                 await self.close_sessions()
             finally:
-                await (self._deployment.keep() if keep else self._deployment.remove())
+                await self._give_up(keep=keep)
 
-    def _open_session(self, service: Service, container: Container) -> GuestSession:
-        config, project = self.resolved
-        is_default = service.name == project.default
-        session = GuestSession(
-            container,
-            reopen=capabilities(config.provider).reopen,
-            tunnels=endpoints.tunnels(config.endpoints) if is_default else (),
-            owns_working_dir=service.fallback_working_dir != "/",
+    def _not_running(self) -> NotRunningError:
+        if self._state == "stopped":
+            return NotRunningError("The sandbox has been stopped.", remedy="Make a new one.")
+        if self._state == "running":
+            return NotRunningError(
+                "The sandbox belongs to the process that started it.",
+                remedy="Start another after the fork.",
+            )
+        return NotRunningError(
+            "The sandbox has not started.", remedy="Enter it with `with`, or call start()."
         )
-        self._sessions.append(session)
-        return session
+
+
+class HasSession(Protocol):
+    """A `Sandbox` or a `SyncSandbox`."""
+
+    @property
+    def _session(self) -> Session: ...
+
+
+def session_of(box: HasSession) -> Session:
+    """For our own fronts, which work below the library."""
+    return box._session

@@ -6,20 +6,20 @@ import asyncio
 import contextlib
 import math
 import os
-import re
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Generic, Protocol, TypeVar
+from typing import get_args
 
-from .._engines import Container, Deployment, Progress, State
+from .._channel.session import GuestSession
 from .._errors import ConfigError, EngineError, SandboxLostError, StartupError, UnknownUserError
+from .._model.engine import Container, ContainerState, Deployment, Progress
 from .._model.project import Condition, Project, Service
-from .._model.session import Session
 from .._runtime.logs import is_strict, logger
-from .._runtime.loop import finish_all
-from .._runtime.redact import hider, printable_lines
+from .._runtime.redact import printable_lines, redact
+from .._runtime.tasks import Tasks, finish_all
 from . import health
+from .blame import Blame, last_output
+from .sandbox import StartedService
 
 _TIMEOUT_VARIABLE = "DASH_SANDBOXES_START_TIMEOUT"
 _DEFAULT_TIMEOUT = 600.0
@@ -28,43 +28,22 @@ _DEFAULT_TIMEOUT = 600.0
 _SETTLE = 0.5
 # How long a service with a `restart` policy may take to come back.
 _RESTART_WAIT = 10.0
-_WAITS_FOR_EVER = re.compile(r"(\S*/)?(tail -f /dev/null|sleep (inf|infinity|\d{4,}|[1-9]\d*[hd]))")
+_MORE_TIME = f"Set {_TIMEOUT_VARIABLE} to allow more seconds."
 
-
-class ServiceSession(Session, Protocol):
-    async def ready(self) -> None:
-        """Start the default guest, make the working directory and open tunnels."""
-
-
-S = TypeVar("S", bound=ServiceSession)
-
-
-@dataclass(frozen=True)
-class StartedService(Generic[S]):
-    service: Service
-    container: Container
-    session: S
+Connect = Callable[[Container], tuple[GuestSession, Blame]]
 
 
 async def start_services(
-    project: Project,
-    deployment: Deployment,
-    open_session: Callable[[Service, Container], S],
-    progress: Progress,
-) -> dict[str, StartedService[S]]:
+    project: Project, deployment: Deployment, connect: Connect, progress: Progress
+) -> dict[str, StartedService]:
     """The services that are running, the default first. Jobs that exited 0 are left out.
 
     On failure the caller closes the sessions that it handed out, and removes the deployment.
     """
-    startup = _Startup(project, deployment, open_session, progress)
+    startup = _Startup(project, deployment, connect, progress)
     names = sorted(project.services, key=lambda name: name != project.default)
-    tasks = [asyncio.create_task(startup.bring_up(project.services[name])) for name in names]
-    try:
-        await asyncio.gather(*tasks)
-    finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
+    async with Tasks() as tasks:
+        await asyncio.gather(*(tasks.start(startup.bring_up(project.services[n])) for n in names))
     return await startup.survivors(names)
 
 
@@ -76,48 +55,34 @@ def _start_timeout() -> float:
     raise ConfigError(f"{_TIMEOUT_VARIABLE} must be a number of seconds, not {text!r}.")
 
 
-@dataclass
-class _Progress:
-    """How far one service has come. Each event is set when its condition is decided."""
-
-    reached: dict[Condition, asyncio.Event] = field(
-        default_factory=lambda: {
-            "service_started": asyncio.Event(),
-            "service_healthy": asyncio.Event(),
-            "service_completed_successfully": asyncio.Event(),
-        }
-    )
-    last_seen: float = 0.0
-
-
-class _Startup(Generic[S]):
+class _Startup:
     def __init__(
-        self,
-        project: Project,
-        deployment: Deployment,
-        open_session: Callable[[Service, Container], S],
-        progress: Progress,
+        self, project: Project, deployment: Deployment, connect: Connect, progress: Progress
     ) -> None:
         self._project, self._deployment = project, deployment
-        self._open_session, self._report = open_session, progress
+        self._connect, self._report = connect, progress
         self._timeout = _start_timeout()
-        self._progress = {name: _Progress() for name in project.services}
-        self._running: dict[str, StartedService[S]] = {}
+        # Each is set when that condition of that service is decided.
+        self._reached = {
+            name: {condition: asyncio.Event() for condition in get_args(Condition)}
+            for name in project.services
+        }
+        self._last_seen: dict[str, float] = {}
+        self._running: dict[str, StartedService] = {}
 
     async def bring_up(self, service: Service) -> None:
         """Raises if the sample cannot go on, so a condition that fails is never signalled."""
         for name, dependency in service.depends_on.items():
-            if name in self._progress:
-                await self._progress[name].reached[dependency.condition].wait()
-        progress = self._progress[service.name]
+            if name in self._reached:
+                await self._reached[name][dependency.condition].wait()
         container = await self._start(service)
-        progress.reached["service_started"].set()
+        self._reached[service.name]["service_started"].set()
         if self._waiting_for(service, "service_completed_successfully", required=False):
             await self._run_job(service, container)
         else:
             await self._run_server(service, container)
-        progress.last_seen = time.monotonic()
-        for event in progress.reached.values():
+        self._last_seen[service.name] = time.monotonic()
+        for event in self._reached[service.name].values():
             event.set()
 
     def _waiting_for(self, service: Service, condition: Condition, *, required: bool) -> str | None:
@@ -131,12 +96,12 @@ class _Startup(Generic[S]):
     async def _start(self, service: Service) -> Container:
         try:
             async with asyncio.timeout(self._timeout):
-                return await self._deployment.start(service)
+                return await self._deployment.start(service.name)
         except TimeoutError:
             raise StartupError(
                 f"Service {service.name!r} did not start in {self._timeout:g} s.",
                 service=service.name,
-                remedy=f"Set {_TIMEOUT_VARIABLE} to allow more seconds.",
+                remedy=_MORE_TIME,
             ) from None
 
     async def _run_job(self, service: Service, container: Container) -> None:
@@ -151,12 +116,11 @@ class _Startup(Generic[S]):
                         raise await _failure(service, container, _describe(state))
         except TimeoutError:
             problem = f"did not finish in {self._timeout:g} s"
-            remedy = f"Set {_TIMEOUT_VARIABLE} to allow more seconds."
-            raise await _failure(service, container, problem, remedy) from None
+            raise await _failure(service, container, problem, _MORE_TIME) from None
         await self._accept_exit(service, container, _FINISHED)
 
     async def _run_server(self, service: Service, container: Container) -> None:
-        probe = health.probe_of(service.healthcheck, container.image_healthcheck)
+        probe = health.probe_of(service.healthcheck, container.spec.image.healthcheck)
         waiting = self._waiting_for(service, "service_healthy", required=True)
         if waiting and probe is None:
             raise StartupError(
@@ -168,13 +132,13 @@ class _Startup(Generic[S]):
         watch = probe and health.Watch(probe)
         if watch:
             self._report(f"Waiting for service {service.name!r} to be healthy")
-        elif not only_waits(service, container):
+        elif not container.spec.runs_nothing:
             await asyncio.sleep(_SETTLE)
             state = await self._lasting_state(service, container)
             if not state.running:
                 return await self._accept_exit(service, container, state)
 
-        session = self._open_session(service, container)
+        session, blame = self._connect(container)
         deadline = time.monotonic() + self._timeout
         while True:
             try:
@@ -194,12 +158,12 @@ class _Startup(Generic[S]):
                 await asyncio.sleep(0.2)
         if unhealthy:
             await self._accept_unhealthy(service, container, unhealthy, waiting)
-        self._running[service.name] = StartedService(service, container, session)
+        self._running[service.name] = StartedService(session, container, blame)
 
     async def _accept_unhealthy(
         self, service: Service, container: Container, reason: str, waiting: str | None
     ) -> None:
-        problem = f"is running but unhealthy: {printable_lines(hider(service.environment)(reason))}"
+        problem = f"is running but unhealthy: {printable_lines(redact(reason))}"
         if waiting:
             raise await _failure(service, container, problem, f"Service {waiting!r} waits for it.")
         if is_strict():
@@ -207,7 +171,9 @@ class _Startup(Generic[S]):
             raise await _failure(service, container, problem, remedy)
         logger.warning("Service %r %s. The sample goes on, as under Docker.", service.name, problem)
 
-    async def _accept_exit(self, service: Service, container: Container, state: State) -> None:
+    async def _accept_exit(
+        self, service: Service, container: Container, state: ContainerState
+    ) -> None:
         """A service that has stopped must be a job that succeeded."""
         if state.exit_code != 0:
             raise await _failure(service, container, _describe(state))
@@ -218,7 +184,7 @@ class _Startup(Generic[S]):
             remedy = f"Service {waiting!r} waits for it to be healthy."
             raise await _failure(service, container, _describe(state), remedy)
 
-    async def _lasting_state(self, service: Service, container: Container) -> State:
+    async def _lasting_state(self, service: Service, container: Container) -> ContainerState:
         """Its state, once a restart that its policy promises has had time to happen."""
         deadline = time.monotonic() + _RESTART_WAIT
         while True:
@@ -228,44 +194,33 @@ class _Startup(Generic[S]):
                 return state
             await asyncio.sleep(0.1)
 
-    async def survivors(self, names: list[str]) -> dict[str, StartedService[S]]:
+    async def survivors(self, names: list[str]) -> dict[str, StartedService]:
         """Look again at those that may have stopped while others were starting."""
 
-        async def recheck(started: StartedService[S]) -> None:
-            service, container = started.service, started.container
-            stale = time.monotonic() - self._progress[service.name].last_seen > _SETTLE
-            if stale and not only_waits(service, container):
+        async def recheck(service: Service, container: Container | None) -> None:
+            is_stale = time.monotonic() - self._last_seen[service.name] > _SETTLE
+            if is_stale and container and not container.spec.runs_nothing:
                 state = await self._lasting_state(service, container)
                 if not state.running:
                     await self._accept_exit(service, container, state)
                     await self._running.pop(service.name).session.close()
 
-        checks = [recheck(started) for started in self._running.values()]
-        await finish_all(*checks)
+        services = self._project.services
+        await finish_all(*[recheck(services[n], s.container) for n, s in self._running.items()])
         return {name: self._running[name] for name in names if name in self._running}
 
 
-_FINISHED = State(running=False, description="exited with code 0", exit_code=0)
+_FINISHED = ContainerState(running=False, description="exited with code 0", exit_code=0)
 
 
-def only_waits(service: Service, container: Container) -> bool:
-    """It runs nothing that could fail later, so it needs no second look."""
-    if service.entrypoint is None and container.has_entrypoint:
-        return False
-    command = ("tail", "-f", "/dev/null") if service.idle else service.command or ()
-    return bool(_WAITS_FOR_EVER.fullmatch(" ".join((*(service.entrypoint or ()), *command))))
-
-
-def _describe(state: State) -> str:
+def _describe(state: ContainerState) -> str:
     return state.description + (f", {state.exhausted}" if state.exhausted else "")
 
 
 async def _failure(
     service: Service, container: Container, problem: str, remedy: str | None = None
 ) -> StartupError:
-    logs = ""
-    with contextlib.suppress(EngineError):
-        logs = await container.logs()
+    logs = await last_output(container)
     ending = f"Its last output:\n{logs}" if logs else "It printed nothing."
     return StartupError(
         printable_lines(f"Service {service.name!r} {problem.rstrip('.')}. {ending}"),

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 ENGINES = tuple(module.name for module in pkgutil.iter_modules(__path__) if module.ispkg)
 
 
-def engine_module(provider: str, part: Literal["engine", "inventory", "checks"]) -> Any:
+def engine_module(provider: str, part: str) -> Any:
     return importlib.import_module(f"{__name__}.{provider}.{part}")
 
 

@@ -3,25 +3,17 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 from inspect_ai.util import SandboxEnvironment, SandboxEnvironmentConfigType
 
 from .._errors import ConfigError
 from .._model.configs import BridgeConfig
-from .._runtime.loop import background, call
-from .environments import SessionEnvironment
+from .environments import Environment, this_run
 from .failures import as_prerequisite
-from .private_names import ActiveSample, sample_active, sandbox_lifecycle_state
 
 
-class BridgeSandboxEnvironment(SessionEnvironment):
-    # Those that hold a binding. Under --no-sandbox-cleanup no `sample_cleanup` frees it.
-    _holders: ClassVar[set[BridgeSandboxEnvironment]] = set()
-
-    _run: object = None
-    _sample: ActiveSample | None = None
-
+class BridgeSandboxEnvironment(Environment):
     @classmethod
     def config_deserialize(cls, config: dict[str, Any]) -> BridgeConfig:
         return BridgeConfig.model_validate(config)
@@ -38,41 +30,17 @@ class BridgeSandboxEnvironment(SessionEnvironment):
     async def sample_init(
         cls, task_name: str, config: SandboxEnvironmentConfigType | None, metadata: dict[str, str]
     ) -> dict[str, SandboxEnvironment]:
-        from ..bridge._client import open_session
+        from .._library.borrowed import BridgedSandbox
 
-        for holder in list(cls._holders):
-            if holder._sample and holder._sample.completed is not None:
-                await holder._release()
-        settings, run, sample = _as_config(config), sandbox_lifecycle_state(), sample_active()
-
-        async def hold() -> BridgeSandboxEnvironment:
-            environment = cls(await open_session(settings, metadata), truncate=settings.truncate)
-            environment._run, environment._sample = run, sample
-            cls._holders.add(environment)
-            return environment
-
-        return {"default": await call(hold(), lambda late: background(late._release()))}
-
-    @classmethod
-    async def sample_cleanup(
-        cls,
-        task_name: str,
-        config: SandboxEnvironmentConfigType | None,
-        environments: dict[str, SandboxEnvironment],
-        interrupted: bool,
-    ) -> None:
-        for environment in environments.values():
-            await environment.as_type(cls)._release()
+        settings, pool = _as_config(config), await this_run().pool("bridge", None)
+        return await cls._start_sample(pool, lambda: BridgedSandbox(settings, metadata))
 
     @classmethod
     async def task_cleanup(
         cls, task_name: str, config: SandboxEnvironmentConfigType | None, cleanup: bool
     ) -> None:
         """Nothing of ours can be kept: the container stays either way."""
-        run = sandbox_lifecycle_state()
-        for holder in list(cls._holders):
-            if holder._run is run:
-                await holder._release()
+        await this_run().finish("bridge", keep=False)
 
     @classmethod
     async def cli_cleanup(cls, id: str | None) -> None:
@@ -88,10 +56,6 @@ class BridgeSandboxEnvironment(SessionEnvironment):
             print(f"Removed {str(path)!r}")
         if not removed:
             print("No binding was left by a dead dash-sandboxes server.")
-
-    async def _release(self) -> None:
-        await call(self._session.close())
-        self._holders.discard(self)
 
 
 def _as_config(config: SandboxEnvironmentConfigType | None) -> BridgeConfig:

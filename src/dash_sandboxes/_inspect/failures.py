@@ -23,7 +23,7 @@ from .._errors import (
     SandboxLostError,
     UnknownUserError,
 )
-from .private_names import PrerequisiteError
+from .private_names import ask
 
 # The storage under the sandbox has failed, which nothing inside it can bring about.
 _HOST_ERRNOS = (errno.EIO, errno.ESTALE, errno.ENOTCONN)
@@ -64,4 +64,4 @@ def as_prerequisite() -> Iterator[None]:
     try:
         yield
     except (SandboxError, OSError) as error:
-        raise PrerequisiteError(escape(str(error))) from error
+        raise ask("PrerequisiteError", escape(str(error))) or EngineError(str(error)) from error

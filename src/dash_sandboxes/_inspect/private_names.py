@@ -1,39 +1,83 @@
-"""All that we use of Inspect beyond its public names."""
+"""All that we use of Inspect beyond its public names.
 
-from __future__ import annotations
+Each is looked up when it is first needed, so one that Inspect has moved costs one feature.
+"""
 
+import functools
+import os
+import pkgutil
 import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from inspect_ai._eval.task.util import task_run_dir
-from inspect_ai._util.cpu import effective_cpu_count
-from inspect_ai._util.error import PrerequisiteError
-from inspect_ai._util.registry import registry_find
-from inspect_ai.log._samples import ActiveSample, sample_active
-from inspect_ai.util._sandbox.environment import HostMapping, PortMapping, sandbox_prebuilt
-from inspect_ai.util._sandbox.lifecycle import sandbox_lifecycle_state
-from inspect_ai.util._sandbox.registry import registry_match_sandboxenv
+from .._runtime.logs import warn_once
 
-__all__ = [
-    "ActiveSample",
-    "HostMapping",
-    "PortMapping",
-    "PrerequisiteError",
-    "effective_cpu_count",
-    "keeps_sandboxes",
-    "providers_named",
-    "sample_active",
-    "sandbox_lifecycle_state",
-    "sandbox_prebuilt",
-    "task_being_resolved",
-]
+_LIMIT = "the limit on sandboxes is left to Inspect, which starts each up to a second later"
+
+# Each name, its module in `inspect_ai`, and what follows if it is not there.
+NAMES = {
+    "PrerequisiteError": ("_util.error", "this error comes with a traceback"),
+    "effective_cpu_count": ("_util.cpu", "the limit on sandboxes ignores a CPU quota"),
+    "get_or_create_semaphore": ("util._concurrency", _LIMIT),
+    "register_sandbox_limiter": ("util._concurrency", _LIMIT),
+    "registry_find": ("_util.registry", "a clash over the name podman is not noticed"),
+    "sample_active": ("log._samples", _LIMIT),
+    "sandbox_lifecycle_state": ("util._sandbox.lifecycle", _LIMIT),
+    "sandbox_limiters": ("util._concurrency", _LIMIT),
+    "sandbox_prebuilt": ("util._sandbox.environment", "--sandbox-prebuilt has no effect"),
+    "task_run_dir": ("_eval.task.util", "a replaced sandbox config is not noticed"),
+}
 
 
-def providers_named(name: str) -> list[Any]:
-    """In the order in which Inspect prefers them."""
-    return registry_find(registry_match_sandboxenv(name))
+@functools.cache
+def find(name: str) -> Any:
+    """None, with one warning, if Inspect no longer has it."""
+    module, loss = NAMES[name]
+    try:
+        return pkgutil.resolve_name(f"inspect_ai.{module}:{name}")
+    except (ImportError, AttributeError):
+        warn_once(f"This Inspect has no {module}.{name}, so {loss}. Upgrade dash-sandboxes.")
+        return None
+
+
+def ask(name: str, *args: object) -> Any:
+    """What that function gives, or None if it is gone."""
+    function = find(name)
+    return function and function(*args)
+
+
+def cpu_count() -> int:
+    return ask("effective_cpu_count") or os.cpu_count() or 1
+
+
+def can_share_limit() -> bool:
+    return all(find(name) for name, (_, loss) in NAMES.items() if loss == _LIMIT)
+
+
+async def share_limit(provider: str, limit: Any) -> Any:
+    """Put `limit` where Inspect's status and `ctl config` look, and give it back.
+
+    If one is there already, such as the user's `max_sandboxes`, give that instead.
+    """
+    for name, semaphore in ask("sandbox_limiters").items():
+        if name.rpartition("/")[2] == provider:
+            return getattr(semaphore, "_limiter", None)
+    key = f"sandboxes/{provider}"
+    create = find("get_or_create_semaphore")
+    semaphore = await create(provider, limit.limit, key, True, resizable=True)
+    semaphore._limiter = limit
+    ask("register_sandbox_limiter", provider, semaphore)
+    return limit
+
+
+def first_provider_named(name: str) -> Any:
+    """The one that Inspect prefers, or None."""
+
+    def matches(info: Any) -> bool:
+        return bool(info.type == "sandboxenv" and info.name.rpartition("/")[2] == name)
+
+    return next(iter(ask("registry_find", matches) or ()), None)
 
 
 def keeps_sandboxes() -> bool:
@@ -47,7 +91,8 @@ def keeps_sandboxes() -> bool:
 def task_being_resolved() -> tuple[Any, Path]:
     """From `config_files`: the task, or None, and the folder that Inspect is about to search."""
     task = _locals_of("resolve_task_sandbox").get("task")
-    return task, Path(task_run_dir(task) if task else ".")
+    folder = ask("task_run_dir", task) if task else None
+    return (task, Path(folder)) if folder else (None, Path())
 
 
 def _locals_of(function: str) -> Mapping[str, Any]:

@@ -2,16 +2,14 @@
 
 from inspect_ai.util import sandboxenv
 
-from .apptainer import ApptainerSandboxEnvironment
+from . import providers
 from .bridge import BridgeSandboxEnvironment
-from .clash import warn_if_name_is_taken
-from .podman import DashPodmanSandboxEnvironment, PodmanSandboxEnvironment
-from .slurm import SlurmSandboxEnvironment
+from .names import warn_if_name_is_taken
 
-sandboxenv(name="podman")(PodmanSandboxEnvironment)
-sandboxenv(name="dash-podman")(DashPodmanSandboxEnvironment)
-sandboxenv(name="apptainer")(ApptainerSandboxEnvironment)
-sandboxenv(name="slurm")(SlurmSandboxEnvironment)
+sandboxenv(name="podman")(providers.PodmanSandboxEnvironment)
+sandboxenv(name="dash-podman")(providers.DashPodmanSandboxEnvironment)
+sandboxenv(name="apptainer")(providers.ApptainerSandboxEnvironment)
+sandboxenv(name="slurm")(providers.SlurmSandboxEnvironment)
 sandboxenv(name="bridge")(BridgeSandboxEnvironment)
 
 warn_if_name_is_taken()

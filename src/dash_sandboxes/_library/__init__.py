@@ -1,15 +1,7 @@
-"""A running project, and the library's classes over it."""
+"""The library's classes, over the core's running sandbox."""
 
 from .process import Process, SyncProcess
-from .sandbox import ExecResult, Sandbox, temporary_snapshot
-from .sync import SyncSandbox, session_of
+from .sandbox import Sandbox, cgroup_stats, temporary_snapshot
+from .sync import SyncSandbox
 
-__all__ = [
-    "ExecResult",
-    "Process",
-    "Sandbox",
-    "SyncProcess",
-    "SyncSandbox",
-    "session_of",
-    "temporary_snapshot",
-]
+__all__ = ["Process", "Sandbox", "SyncProcess", "SyncSandbox", "cgroup_stats", "temporary_snapshot"]

@@ -13,15 +13,17 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 
-class Twin(Generic[Async]):
+class Blocking(Generic[Async]):
+    """A class whose methods wait for those of the async object that it holds."""
+
     _async: Async
 
 
 def blocking(
     method: Callable[Concatenate[Async, P], Coroutine[Any, Any, T]],
-) -> Callable[Concatenate[Twin[Async], P], T]:
+) -> Callable[Concatenate[Blocking[Async], P], T]:
     @functools.wraps(method)
-    def wait(self: Twin[Async], /, *args: P.args, **kwargs: P.kwargs) -> T:
+    def wait(self: Blocking[Async], /, *args: P.args, **kwargs: P.kwargs) -> T:
         return call_sync(method(self._async, *args, **kwargs))
 
     return wait

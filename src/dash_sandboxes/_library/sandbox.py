@@ -4,46 +4,25 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Self, overload
 
+from .._channel.commands import Spawned
 from .._channel.session import GuestSession
-from .._engines import Snapshot, Stats, open_engine
+from .._core.deployed import DeployedSandbox, lacks, snapshot_store
+from .._core.sandbox import RunningSandbox, Status
+from .._core.usage import usage_of
 from .._errors import OutputLimitError, UnsupportedError
 from .._loading.resolve import Resolved, Source, resolve
 from .._model import endpoints
-from .._model.arguments import SandboxPath, as_bytes, make_command, output_text, sandbox_path
+from .._model.arguments import SandboxPath, as_bytes, as_limit, make_command, sandbox_path
 from .._model.configs import BridgeConfig, ContainerConfig, PodmanConfig
-from .._model.session import DEFAULT_OUTPUT_LIMIT, FileInfo, Session
-from .._runtime.loop import background, call
-from .life import Life, Status
+from .._model.engine import Measurable, Snapshot, Stats
+from .._model.session import DEFAULT_OUTPUT_LIMIT, ExecResult, FileInfo, Session
+from .._runtime.loop import call, clean_up
+from .._runtime.memory import SURELY_FITS, free_memory
+from .borrowed import BridgedSandbox
 from .process import Process
-
-
-@dataclass(frozen=True, repr=False)
-class ExecResult:
-    """`truncated` says that a stream passed the limit, and only its tail is here."""
-
-    returncode: int
-    stdout_bytes: bytes
-    stderr_bytes: bytes
-    truncated: bool = False
-
-    @property
-    def success(self) -> bool:
-        return self.returncode == 0
-
-    @property
-    def stdout(self) -> str:
-        return output_text(self.stdout_bytes, truncated=self.truncated)
-
-    @property
-    def stderr(self) -> str:
-        return output_text(self.stderr_bytes, truncated=self.truncated)
-
-    def __repr__(self) -> str:
-        return f"ExecResult({self.returncode}, stdout={self.stdout!r}, stderr={self.stderr!r})"
 
 
 class Sandbox:
@@ -54,13 +33,17 @@ class Sandbox:
 
     def __init__(self, config: Source | BridgeConfig | Resolved = None) -> None:
         kind = type(config) if isinstance(config, ContainerConfig) else PodmanConfig
-        self._life = Life(config if isinstance(config, BridgeConfig) else resolve(config, kind))
-        self._service = self._life.default
+        self._running: RunningSandbox = (
+            BridgedSandbox(config)
+            if isinstance(config, BridgeConfig)
+            else DeployedSandbox(resolve(config, kind))
+        )
+        self._service = self._running.default
 
     @classmethod
-    def _over(cls, life: Life, service: str) -> Self:
+    def _over(cls, running: RunningSandbox, service: str) -> Self:
         box = cls.__new__(cls)
-        box._life, box._service = life, service
+        box._running, box._service = running, service
         return box
 
     def __repr__(self) -> str:
@@ -75,24 +58,22 @@ class Sandbox:
 
     async def start(self, force_build: bool = False) -> None:
         """Does nothing if it is running. `force_build` builds its images again, with no cache."""
-        if self._life.status != "running":  # else a cancellation would stop it
-            await call(self._life.start(force_build), lambda _: background(self._life.stop()))
+        starting = self._running.start("force" if force_build else "auto")
+        await call(starting, lambda _: self._running.withdraw())
 
     async def stop(self) -> None:
         """Remove all its services and what they hold. Repeatable, and not cut short."""
-        await call(self._life.stop())
+        await clean_up(self._running.stop())
 
     @property
     def id(self) -> str:
         """Its name in `dash-sandboxes ps`."""
-        return self._life.id
+        return self._running.identity.name
 
     @property
     def status(self) -> Status:
         """ "failed" if it could not start, or if its container has been seen to die."""
-        session = self._life.sessions.get(self._service)
-        died = isinstance(session, GuestSession) and session.container_died
-        return "failed" if died and self._life.status == "running" else self._life.status
+        return self._running.status(self._service)
 
     @property
     def is_running(self) -> bool:
@@ -105,13 +86,13 @@ class Sandbox:
     @property
     def services(self) -> tuple[str, ...]:
         """The names of its running services, the default one first."""
-        self._life.session(self._service)
-        return tuple(self._life.sessions)
+        self._running.service(self._service)
+        return tuple(self._running.services)
 
     def service(self, name: str) -> Self:
         """The same sandbox, with calls going to another of its services."""
-        self._life.session(name)
-        return self._over(self._life, name)
+        self._running.service(name)
+        return self._over(self._running, name)
 
     async def exec(
         self,
@@ -129,25 +110,21 @@ class Sandbox:
 
         Output past `output_limit` bytes a stream is cut to its tail, or without `truncate` raises.
         """
-        if output_limit < 0:
-            raise ValueError("output_limit cannot be negative.")
         session = self._session
-        done = await call(
-            session.exec(
-                make_command(
-                    session.working_dir,
-                    command,
-                    input=input,
-                    cwd=cwd,
-                    env=env,
-                    user=user,
-                    timeout=timeout,
-                    output_limit=output_limit,
-                )
-            )
+        made = make_command(
+            session.working_dir,
+            command,
+            input=input,
+            cwd=cwd,
+            env=env,
+            user=user,
+            timeout=timeout,
+            output_limit=output_limit,
         )
-        result = ExecResult(done.returncode, done.stdout, done.stderr, done.truncated)
-        if done.truncated and not (self._life.config.truncate if truncate is None else truncate):
+        result = await call(session.exec(made))
+        if result.truncated and not (
+            self._running.config.truncate if truncate is None else truncate
+        ):
             raise OutputLimitError(
                 f"The command printed more than {output_limit} bytes.",
                 limit=output_limit,
@@ -167,7 +144,11 @@ class Sandbox:
         """Start a command and return at once, with its streams open."""
         session = self._guest_session("spawn")
         made = make_command(session.working_dir, command, cwd=cwd, env=env, user=user)
-        return Process(await call(session.spawn(made), lambda spawned: spawned.result.cancel()))
+
+        async def undo(spawned: Spawned) -> None:
+            spawned.cancel()
+
+        return Process(await call(session.spawn(made), undo))
 
     @overload
     async def read_file(
@@ -176,7 +157,7 @@ class Sandbox:
         text: Literal[True] = True,
         *,
         user: str | None = None,
-        limit: int | None = None,
+        limit: float | None = None,
     ) -> str: ...
 
     @overload
@@ -186,7 +167,7 @@ class Sandbox:
         text: Literal[False],
         *,
         user: str | None = None,
-        limit: int | None = None,
+        limit: float | None = None,
     ) -> bytes: ...
 
     async def read_file(
@@ -195,10 +176,11 @@ class Sandbox:
         text: bool = True,
         *,
         user: str | None = None,
-        limit: int | None = None,
+        limit: float | None = None,
     ) -> str | bytes:
         """Text is strict UTF-8, with its line endings as they are."""
-        data = await call(self._session.read_file(self._path(path), user=user, limit=limit))
+        most, copies = as_limit("limit", limit), 2 if text else 1
+        data = await call(_read(self._session, self._path(path), user, most, copies))
         return data.decode() if text else data
 
     async def write_file(
@@ -237,42 +219,49 @@ class Sandbox:
 
     async def snapshot(self, name: str | None = None) -> Snapshot:
         """Save this service's root file system, but not its mounts or processes, until deleted."""
-        return await call(self._life.snapshot(self._service, name, temporary=False))
+        return await call(self._deployed().snapshot(self._service, name, temporary=False))
 
     async def fork(self) -> Self:
         """A running sandbox with a copy of each service's root file system."""
-        twin = await call(self._life.fork(), lambda life: background(life.stop()))
-        return self._over(twin, self._service)
+        return self._over(await call(self._deployed().fork(), DeployedSandbox.stop), self._service)
 
     async def stats(self) -> Stats:
-        return await call(self._life.container(self._service, "stats").stats())
+        started = self._running.service(self._service)
+        if not isinstance(started.container, Measurable):
+            raise lacks(self._running.config.provider, "stats")
+        return await cgroup_stats(self) or await call(usage_of(started.session))
 
     def resolve_outside_endpoint(self, url: str) -> str:
         """How the sandbox writes a URL on one of its config's `endpoints`."""
-        config = self._life.config
-        return endpoints.inside_url(
-            () if isinstance(config, BridgeConfig) else config.endpoints, url
-        )
+        config = self._running.config
+        offered = config.endpoints if isinstance(config, ContainerConfig) else ()
+        return endpoints.inside_url(offered, url)
 
     @staticmethod
     async def list_snapshots() -> list[Snapshot]:
-        engine = await call(open_engine(PodmanConfig()))
-        return await call(engine.snapshots())
+        store = await call(snapshot_store(PodmanConfig()))
+        return await call(store.snapshots())
 
     @staticmethod
     async def delete_snapshot(snapshot: Snapshot | str) -> None:
-        engine = await call(open_engine(PodmanConfig()))
-        await call(engine.delete_snapshot(snapshot if isinstance(snapshot, str) else snapshot.name))
+        store = await call(snapshot_store(PodmanConfig()))
+        await call(store.delete_snapshot(snapshot if isinstance(snapshot, str) else snapshot.name))
 
     @property
     def _session(self) -> Session:
-        return self._life.session(self._service)
+        return self._running.service(self._service).session
+
+    def _deployed(self) -> DeployedSandbox:
+        self._running.service(self._service)
+        if not isinstance(self._running, DeployedSandbox):
+            raise lacks(self._running.config.provider, "snapshots")
+        return self._running
 
     def _guest_session(self, feature: str) -> GuestSession:
         session = self._session
         if not isinstance(session, GuestSession):
             raise UnsupportedError(
-                f"The {self._life.config.provider} sandbox has no {feature}.",
+                f"The {self._running.config.provider} sandbox has no {feature}.",
                 remedy="Use exec, read_file and write_file.",
             )
         return session
@@ -283,4 +272,30 @@ class Sandbox:
 
 async def temporary_snapshot(box: Sandbox) -> Snapshot:
     """One that is never listed, and goes when this process does."""
-    return await call(box._life.snapshot(box._service, None, temporary=True))
+    return await call(box._deployed().snapshot(box._service, None, temporary=True))
+
+
+async def cgroup_stats(box: Sandbox) -> Stats | None:
+    """None unless its engine measures it by a cgroup of its own."""
+    container = box._running.service(box._service).container
+    return await call(container.stats()) if isinstance(container, Measurable) else None
+
+
+async def _read(session: Session, path: str, user: str | None, limit: int, copies: int) -> bytes:
+    """Whatever the limit, `copies` of a file must fit in memory. A sparse one can be any size."""
+    try:
+        return await session.read_file(path, user=user, limit=min(limit, SURELY_FITS))
+    except OutputLimitError:
+        if limit <= SURELY_FITS:
+            raise
+    room = free_memory() * 7 // 8 // copies  # a growing buffer takes up to an eighth more
+    try:
+        return await session.read_file(path, user=user, limit=min(limit, room))
+    except OutputLimitError:
+        if limit <= room:
+            raise
+        raise OutputLimitError(
+            f"{path} does not fit in this host's free memory, which has room for {room} bytes.",
+            remedy="Use download(), or read a part of it with a command.",
+            limit=room,
+        ) from None

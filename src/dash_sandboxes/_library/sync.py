@@ -5,19 +5,19 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, Self, overload
 
-from .._engines import Snapshot
+from .._core.sandbox import Status
 from .._loading.resolve import Resolved, Source
 from .._model.arguments import SandboxPath
 from .._model.configs import BridgeConfig
+from .._model.engine import Snapshot
 from .._model.session import Session
 from .._runtime.loop import call_sync, can_block, soon
-from .blocking import Twin, blocking
-from .life import Status
+from .blocking import Blocking, blocking
 from .process import SyncProcess
 from .sandbox import Sandbox
 
 
-class SyncSandbox(Twin[Sandbox]):
+class SyncSandbox(Blocking[Sandbox]):
     """`Sandbox`, with methods that block. It works from any thread, and inside a running loop."""
 
     def __init__(self, config: Source | BridgeConfig | Resolved = None) -> None:
@@ -25,9 +25,9 @@ class SyncSandbox(Twin[Sandbox]):
 
     @classmethod
     def _over(cls, box: Sandbox) -> Self:
-        twin = cls.__new__(cls)
-        twin._async = box
-        return twin
+        blocking_box = cls.__new__(cls)
+        blocking_box._async = box
+        return blocking_box
 
     def __repr__(self) -> str:
         return f"<SyncSandbox {self.id} {self.status}>"
@@ -114,7 +114,6 @@ class SyncSandbox(Twin[Sandbox]):
     def delete_snapshot(snapshot: Snapshot | str) -> None:
         call_sync(Sandbox.delete_snapshot(snapshot))
 
-
-def session_of(box: Sandbox | SyncSandbox) -> Session:
-    """For our own fronts, which work below the library."""
-    return (box._async if isinstance(box, SyncSandbox) else box)._session
+    @property
+    def _session(self) -> Session:
+        return self._async._session

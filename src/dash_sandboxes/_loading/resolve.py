@@ -46,14 +46,29 @@ def resolve(
     return Resolved(config, with_overrides(project, config))
 
 
-def needs_metadata(source: Source, config_type: type[ContainerConfig]) -> bool:
-    """Whether each sample may get a different project."""
-    file = None if isinstance(source, Mapping) else as_config(source, config_type).file
-    if not file or is_dockerfile(file):
-        return False
+def resolve_before_samples(source: Source, config_type: type[ContainerConfig]) -> Resolved | None:
+    """What can be prepared for all samples. Where their metadata matters, that is only images."""
     from . import compose
 
-    return compose.needs_metadata(_existing(file))
+    config = config_type() if isinstance(source, Mapping) else as_config(source, config_type)
+    file = config.file
+    if not file or is_dockerfile(file) or not compose.needs_metadata(_existing(file)):
+        return resolve(source, config_type)
+    services = {
+        name: Service(
+            name=name,
+            image=each.image,
+            build=each.build,
+            pull_policy=each.pull_policy,
+            platform=each.platform,
+            idle=True,
+            network_mode="none",
+        )
+        for name, each in compose.images_of_every_sample(_existing(file)).items()
+    }
+    if config.image or not services:  # that image replaces one of them
+        return None
+    return Resolved(config, Project(services=services, default=next(iter(services))))
 
 
 def as_config(source: object, config_type: type[ContainerConfig]) -> ContainerConfig:

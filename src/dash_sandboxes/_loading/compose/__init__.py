@@ -8,11 +8,12 @@ table of keys (`keys`), is joined with the files that it names (`assembly`), and
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ..._model.project import Project
+from ..._model.project import Project, Service
 from ..._runtime.redact import printable
 from . import cache
 from .assembly import assemble, documents_of, with_dotenv
@@ -22,7 +23,11 @@ from .inputs import Inputs, Scope, metadata_variables
 from .nodes import METADATA_PREFIX, Fault, Node, Report
 from .projects import project
 
-__all__ = ["Examination", "examine", "load_file", "load_files", "load_mapping", "needs_metadata"]
+# Where metadata may decide which services there are, or reach values that do not name it.
+_DECIDES_STRUCTURE = re.compile(
+    r"^(?!services\.|networks\.|volumes\.|x-)|\.(extends|profiles|x-default)\b"
+)
+_DECIDES_IMAGE = ("image", "build", "platform", "pull_policy", "x-local")
 
 
 @dataclass(frozen=True)
@@ -73,13 +78,39 @@ def needs_metadata(path: Path) -> bool:
     return any(name.startswith(METADATA_PREFIX) for name in inputs.variables)
 
 
+def images_of_every_sample(path: Path) -> dict[str, Service]:
+    """For a file that `needs_metadata`: the services whose image is the same whatever the sample.
+
+    Raises `ConfigError` for the faults that it has both with its variables set and with none.
+    """
+    examined = _examine_file(path, None, Report(without_sample=True, expects_metadata=True))
+    report = examined.report
+    if any(map(_DECIDES_STRUCTURE.search, report.keys_from_metadata)):
+        return {}
+    with_none_set = set(map(str, examine(path).report.faults))
+    if certain := [fault for fault in report.faults if str(fault) in with_none_set]:
+        raise Report(faults=certain).as_error()
+    return {
+        name: service
+        for name, service in (examined.project.services if examined.project else {}).items()
+        if not any(
+            key.startswith(tuple(f"services.{name}.{part}" for part in _DECIDES_IMAGE))
+            for key in report.keys_from_metadata
+        )
+    }
+
+
 def examine(
     path: Path, *, metadata: Mapping[str, object] | None = None, without_sample: bool = False
 ) -> Examination:
     """Load a file afresh, and return its faults instead of raising them."""
+    return _examine_file(path, metadata, Report(without_sample))
+
+
+def _examine_file(path: Path, metadata: Mapping[str, object] | None, report: Report) -> Examination:
     # As Inspect does, follow a link: relative paths start beside the real file.
     file = os.path.realpath(path)
-    scope = Scope(Path(file).parent, Inputs(metadata_variables(metadata)), Report(without_sample))
+    scope = Scope(Path(file).parent, Inputs(metadata_variables(metadata)), report)
     return _examine(lambda: documents_of(Node(file, file), scope), scope, main_file=Path(file))
 
 

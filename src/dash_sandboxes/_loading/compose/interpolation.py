@@ -84,6 +84,8 @@ class _Expansion:
             )
         name, operator, argument = match[1], match[2], template[match.end() : end]
         value = self.lookup(name)
+        if value is None and self.scope.report.expects_metadata and self.awaits_sample(name):
+            return self.variable(name), end + 1
         missing = value is None or (operator[0] == ":" and not value)
         if operator[-1] == ("-" if missing else "+"):
             return self.text(argument, depth + 1), end + 1
@@ -128,6 +130,7 @@ class _Expansion:
                 "To check it, pass --metadata KEY=VALUE.",
             )
             self.node.awaits_sample = True
+            self.scope.report.keys_from_metadata.add(self.node.key)
             return f"${{{name}}}"
         # In PASSWORD=abc$def, the "name" is part of a password.
         in_a_value = self.node.written is None or _VARIABLES_KEY.search(self.node.key)

@@ -127,6 +127,9 @@ class Report:
     """Gathers faults, so that one run tells the user of them all."""
 
     without_sample: bool = False
+    # A variable from a sample is taken to be set, so its default is not judged either.
+    expects_metadata: bool = False
+    keys_from_metadata: set[str] = field(default_factory=set)
     faults: list[Fault] = field(default_factory=list)
     warnings: list[Fault] = field(default_factory=list)
     # A task may make these after it is loaded, so only `check` looks for them.

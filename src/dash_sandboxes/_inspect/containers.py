@@ -1,0 +1,159 @@
+"""Inspect's lifecycle for a provider that runs on an engine."""
+
+from __future__ import annotations
+
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from inspect_ai.util import (
+    ComposeConfig,
+    SandboxConnection,
+    SandboxEnvironment,
+    SandboxEnvironmentConfigType,
+)
+
+from .._errors import EngineError, SandboxLostError, UnsupportedError
+from .._loading.file_names import CONFIG_FILES, config_in
+from .._loading.resolve import Source, as_config, resolve, resolve_before_samples
+from .._model.configs import ContainerConfig
+from .._model.engine import Container, Identity
+from .._runtime.loop import call
+from . import display
+from .environments import Environment, this_run
+from .failures import as_prerequisite
+from .names import name_to_write, registered_name
+from .private_names import ask, can_share_limit, cpu_count, keeps_sandboxes
+from .replaced_config import warn_if_task_config_is_replaced
+
+if TYPE_CHECKING:
+    from .._core.pool import Pool
+
+
+class ContainerEnvironment(Environment):
+    """A subclass names its config class, and that names the engine."""
+
+    config_type: ClassVar[type[ContainerConfig]]
+
+    @classmethod
+    def config_files(cls) -> list[str]:
+        # No other call comes while Inspect still has both the task's config and the one it found.
+        warn_if_task_config_is_replaced(name_to_write(cls._name()))
+        return list(CONFIG_FILES)
+
+    @classmethod
+    def is_docker_compatible(cls) -> bool:
+        return True
+
+    @classmethod
+    def config_deserialize(cls, config: dict[str, Any]) -> ContainerConfig:
+        return cls.config_type.model_validate(config)
+
+    @classmethod
+    def default_concurrency(cls) -> int | None:
+        """None, because under any limit of its own Inspect delays each sample by up to a second.
+
+        Our pool applies Docker's limit instead, unless the user or a subclass sets one.
+        """
+        return None if can_share_limit() else 2 * cpu_count()
+
+    @classmethod
+    async def task_init(cls, task_name: str, config: SandboxEnvironmentConfigType | None) -> None:
+        """Find what can be found wrong before any sample, and get the images."""
+        from .._core.deployed import prepare
+        from .._engines import open_engine
+        from .run import build_mode
+
+        await cls._own_pool()  # so that its limit can be changed while images are fetched
+        with as_prerequisite():
+            source = cls._source(config)
+            if resolved := resolve_before_samples(source, cls.config_type):
+                await call(prepare(resolved, build_mode(), display.say))
+            else:
+                await call(open_engine(as_config(source, cls.config_type)))
+
+    @classmethod
+    async def sample_init(
+        cls, task_name: str, config: SandboxEnvironmentConfigType | None, metadata: dict[str, str]
+    ) -> dict[str, SandboxEnvironment]:
+        from .._core.deployed import DeployedSandbox
+        from .._core.sandbox import unique_name
+
+        resolved = resolve(cls._source(config), cls.config_type, metadata)
+        sample = ask("sample_active")
+        identity = Identity(
+            name=unique_name(resolved.project.name_prefix or f"inspect-{task_name[:12]}"),
+            task=task_name,
+            sample=str(metadata.get("__sample_id__", "")),
+            epoch=str(sample.epoch) if sample else "",
+            keep=keeps_sandboxes(),
+        )
+        pool = await cls._own_pool()
+        return await cls._start_sample(pool, lambda: DeployedSandbox(resolved, identity))
+
+    @classmethod
+    async def task_cleanup(
+        cls, task_name: str, config: SandboxEnvironmentConfigType | None, cleanup: bool
+    ) -> None:
+        if kept := await this_run().finish(cls._name(), keep=not cleanup):
+            display.print_kept(cls.config_type.provider, name_to_write(cls._name()), kept)
+
+    @classmethod
+    async def cli_cleanup(cls, id: str | None) -> None:
+        from .._core.cleanup import clean_up_by_hand
+
+        with as_prerequisite():
+            display.say("\n".join(await call(clean_up_by_hand(cls.config_type.provider, id))))
+
+    async def connection(self, *, user: str | None = None) -> SandboxConnection:
+        try:
+            await self._started()
+            access = await call(self._container.access(user))
+        except UnsupportedError as error:
+            raise NotImplementedError(str(error)) from error
+        except (EngineError, SandboxLostError) as error:
+            raise ConnectionError(str(error)) from error
+        ports: dict[tuple[int, str], list[dict[str, object]]] = {}
+        for port in access.ports:
+            if port.protocol in ("tcp", "udp"):
+                mappings = ports.setdefault((port.container_port, port.protocol), [])
+                mappings.append({"host_ip": port.host_ip, "host_port": port.host_port})
+        name = self._container.name
+        vscode = ["remote-containers.attachToRunningContainer", name]
+        return SandboxConnection.model_validate(
+            {
+                "type": self.config_type.provider,
+                "command": shlex.join(access.shell),
+                "container": name,
+                # VS Code cannot be told a user.
+                "vscode_command": vscode if access.vscode and not user else None,
+                "ports": [
+                    {"container_port": number, "protocol": protocol, "mappings": mappings}
+                    for (number, protocol), mappings in ports.items()
+                ]
+                or None,
+            }
+        )
+
+    @property
+    def _container(self) -> Container:
+        container = self._running.services[self._service].container
+        assert container
+        return container
+
+    @classmethod
+    def _name(cls) -> str:
+        return registered_name(cls, cls.config_type.provider)
+
+    @classmethod
+    async def _own_pool(cls) -> Pool:
+        overriders = cls.__mro__[: cls.__mro__.index(ContainerEnvironment)]
+        is_ours_to_limit = not any("default_concurrency" in vars(each) for each in overriders)
+        return await this_run().pool(cls._name(), 2 * cpu_count() if is_ours_to_limit else None)
+
+    @classmethod
+    def _source(cls, config: object) -> Source:
+        if isinstance(config, ComposeConfig):
+            return config.model_dump(mode="json", by_alias=True, exclude_none=True)
+        # With no config, Inspect's Docker provider looks in the current folder too.
+        return as_config(config_in(Path.cwd()) if config is None else config, cls.config_type)
