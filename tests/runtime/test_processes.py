@@ -73,7 +73,7 @@ async def test_a_daemon_that_writes_faster_than_we_read_does_not_hold_the_loop()
 async def test_a_program_that_cannot_start_is_the_hosts_failure(tmp_path):
     with pytest.raises(EngineError, match=r"Cannot run .*No such file"):
         await run_process(str(tmp_path / "missing"))
-    with pytest.raises(EngineError, match="not installed, or not on PATH.\nInstall it."):
+    with pytest.raises(EngineError, match=r"not installed, or not on PATH\.\nInstall it"):
         require_program("dash-sandboxes-missing", "Install it.")
 
 
@@ -100,7 +100,7 @@ async def test_secrets_stay_out_of_lines_errors_and_the_trace(caplog):
         argv = ["sh", "-c", 'echo "$0"; echo "$0" >&2; sleep $1', "hunter2 'x'"]
         result = await run_process(*argv, "0", on_line=lines.append)
         assert (lines, result.error_text) == (["${TOKEN}"], "${TOKEN}")
-        with pytest.raises(EngineError, match="TOKEN.* did not finish in 0.01 s"):
+        with pytest.raises(EngineError, match=r"TOKEN.* did not finish in 0.01 s"):
             await run_process(*argv, "600", timeout=0.01)
     assert "TOKEN" in caplog.text
     assert "hunter2" not in caplog.text + repr(result)

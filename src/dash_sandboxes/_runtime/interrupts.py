@@ -6,6 +6,7 @@ sign of the second to a task that is shielded.
 
 import contextlib
 import signal
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from types import FrameType
@@ -16,6 +17,8 @@ waits: set[Callable[[], object]] = set()
 
 _presses_left: dict[object, int] = {}
 _previous: Any = None
+# A wait was ended, and the program has not been seen to go on since.
+_has_given_up = False
 
 
 def is_impatient() -> bool:
@@ -41,9 +44,23 @@ def watching(presses: int) -> Iterator[None]:
             signal.signal(signal.SIGINT, _previous)
 
 
+def watching_clean_up() -> contextlib.AbstractContextManager[None]:
+    """`watching` for the second press. An interruption that is being handled was the first."""
+    global _has_given_up
+    error = sys.exception()
+    if error is None or isinstance(error, Exception | SystemExit):
+        _has_given_up = False
+        return watching(2)
+    twice = all(isinstance(each, KeyboardInterrupt) for each in (error, error.__context__))
+    return watching(0 if twice or _has_given_up else 1)
+
+
 def _on_press(number: int, frame: FrameType | None) -> None:
+    global _has_given_up
     for watch in _presses_left:
         _presses_left[watch] -= 1
-    for end_wait in list(waits) if is_impatient() else ():
-        end_wait()
+    if is_impatient():
+        _has_given_up = True
+        for end_wait in list(waits):
+            end_wait()
     _previous(number, frame)

@@ -160,7 +160,7 @@ async def clean_up(work: Coroutine[Any, Any, T]) -> T | None:
     if _is_private():
         return await shielded(work)
     crossing, ended = _cross(shielded(work), None)
-    with _watching_for_second_press(), crossing.until_impatient():
+    with interrupts.watching_clean_up(), crossing.until_impatient():
         await _wait(crossing, ended)
     return crossing.result_if_ended()
 
@@ -184,11 +184,6 @@ async def _wait(crossing: _Crossing[T], ended: Any) -> None:
         with crossing.until_impatient(), anyio.move_on_after(_CLEANUP_WAIT, shield=True):
             await ended.wait()
         raise
-
-
-def _watching_for_second_press() -> contextlib.AbstractContextManager[None]:
-    was_interrupted = isinstance(sys.exception(), KeyboardInterrupt | asyncio.CancelledError)
-    return interrupts.watching(1 if was_interrupted else 2)
 
 
 def _is_private() -> bool:
@@ -217,3 +212,12 @@ def call_sync(work: Coroutine[Any, Any, T], undo: Undo[T] | None = None) -> T:
             ended.acquire(timeout=_CLEANUP_WAIT)
         raise
     return crossing.task.result()
+
+
+def clean_up_sync(work: Callable[[], Coroutine[Any, Any, object]]) -> None:
+    """`clean_up` for plain callers and finalizers. If Python is ending, the reaper does it."""
+    with interrupts.watching_clean_up():
+        if can_block() and not interrupts.is_impatient():
+            call_sync(shielded(work()))
+        else:
+            soon(lambda: shielded(work()))
