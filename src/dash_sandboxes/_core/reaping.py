@@ -19,7 +19,7 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 
 from .._engines import engine_module
-from .._errors import EngineError, SandboxError
+from .._errors import EngineError
 from .._runtime.paths import read_if_there
 from .._runtime.processes import run_process
 from .._runtime.reaper import tickets
@@ -59,7 +59,7 @@ async def _run_command(entry: Entry, run_id: str) -> None:
     argv = entry["argv"]
     if argv[-2:-1] == ["rmi"]:  # an image that was never made is no failure
         argv.insert(-1, "--ignore")
-    result = await run_process(*argv, env=os.environ | entry["env"], cwd=".")
+    result = await run_process(*argv, env=os.environ | entry["env"], cwd=None)
     if not result.ok:
         raise EngineError(result.error_text.splitlines()[-1])
 
@@ -113,8 +113,9 @@ async def reap(folder: Path) -> list[str]:
 async def _carry_out(entry: Entry, files: list[Path], run_id: str) -> str | None:
     failure = None
     try:
-        await asyncio.wait_for(ACTIONS[entry["kind"]](entry, run_id), _DEADLINE)
-    except (OSError, SandboxError, KeyError, TypeError) as error:
+        async with asyncio.timeout(_DEADLINE):
+            await ACTIONS[entry["kind"]](entry, run_id)
+    except Exception as error:  # a damaged ticket must not stop the others
         failure = f"{files[0]}: {str(error) or 'timed out'}"
     for ticket in files:
         with contextlib.suppress(FileNotFoundError):
