@@ -17,6 +17,7 @@ from pathlib import Path
 from benchmarks import cases, report
 from benchmarks.harness import Bench
 from tests import support
+from tests.support.pages import replace_section
 
 PAGE = support.ROOT / "docs" / "performance.md"
 CASES = [module.name for module in pkgutil.iter_modules(cases.__path__) if module.name[0] != "_"]
@@ -47,8 +48,8 @@ def run_case(name, quick):
 
 
 def publish(name, findings, page):
-    report.replace_section(page, name, report.section(findings), findings["title"])
-    report.replace_section(page, "hardware", f"Measured on {report.hardware()}.", "Hardware")
+    replace_section(page, name, report.section(findings), findings["title"])
+    replace_section(page, "hardware", f"Measured on {report.hardware()}.", "Hardware")
     for plot in findings["plots"]:
         page.with_name(plot["name"]).write_text(plot["svg"])
 

@@ -1,4 +1,4 @@
-"""Turns what a case found into Markdown, and writes it into the docs."""
+"""Turns what a case found into Markdown."""
 
 import os
 import platform
@@ -36,14 +36,3 @@ def section(findings):
     if findings["targets"]:
         parts.append(table([["Target", "Goal", "Measured", ""], *findings["targets"]]))
     return "\n\n".join(parts)
-
-
-def replace_section(page, name, text, title=None):
-    """Put `text` between a page's markers for `name`; without them, add a section at the end."""
-    start, end = f"<!-- measured: {name} -->", "<!-- end -->"
-    contents = page.read_text()
-    if start not in contents:
-        contents += f"\n## {title or name}\n\n{start}\n{end}\n"
-    before, _, rest = contents.partition(start)
-    after = rest[rest.index(end) :]
-    page.write_text(f"{before}{start}\n{text}\n{after}")

@@ -1,10 +1,12 @@
 """Clusters"""
 
 import asyncio
+import gc
 import json
 import os
 import sys
 import time
+import tracemalloc
 from contextlib import AsyncExitStack
 from pathlib import Path
 
@@ -93,10 +95,22 @@ def private_memory(group):
     return sum(process_memory("RssAnon", each.pid) for each in group)
 
 
+async def python_memory(config, count):
+    """Traced, since what a few sandboxes add to a process's size is lost in the noise."""
+    tracemalloc.start()
+    async with AsyncExitStack() as stack:
+        for _ in range(count):
+            await stack.enter_async_context(Sandbox(config))
+        gc.collect()
+        held, _ = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+    return held
+
+
 async def costs(bench, image):
     count, us = bench.pick(6, 2), psutil.Process()
     (controller,) = processes("slurmctld -D")
-    descriptors, memory, present = us.num_fds(), private_memory([us]), set(psutil.pids())
+    descriptors, present = us.num_fds(), set(psutil.pids())
     controller_cpu, began = cpu_seconds(controller.pid), time.perf_counter()
     async with AsyncExitStack() as stack:
         config = SlurmConfig(image=image)
@@ -107,7 +121,6 @@ async def costs(bench, image):
         on_nodes = [each for each in new if each not in sruns]
         held = [
             ("The eval: descriptors", us.num_fds() - descriptors, number),
-            ("The eval: private memory", max(private_memory([us]) - memory, 0), size),
             ("`srun`: processes", len(sruns), number),
             ("`srun`: threads", sum(each.num_threads() for each in sruns), number),
             ("`srun`: listening TCP ports", sum(map(listening_ports, sruns)), number),
@@ -122,6 +135,7 @@ async def costs(bench, image):
         )
     spent = cpu_seconds(controller.pid) - controller_cpu
     held.append(("The controller: CPU from submission to end", spent, duration))
+    held.insert(1, ("The eval: Python's objects", await python_memory(config, count), size))
     bench.table(
         ["Under Slurm, with Apptainer", "One sandbox", f"Multiplied by {MANY:,}"],
         [[what, show(total / count), show(total / count * MANY)] for what, total, show in held],

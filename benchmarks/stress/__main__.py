@@ -7,6 +7,7 @@ import time
 from benchmarks import report
 from benchmarks.stress import faults, samples, sandboxes
 from tests import support
+from tests.support.pages import replace_section
 
 PAGE = support.ROOT / "docs/reliability.md"
 SCENARIOS = {
@@ -50,8 +51,8 @@ def main():
         passed &= survived
     if arguments.is_full:
         machine = f"Measured by `make stress` on {report.hardware()}."
-        report.replace_section(PAGE, "stress", f"{report.table(rows)}\n\n{machine}")
-        report.replace_section(PAGE, "faults", report.table(fault_rows))
+        replace_section(PAGE, "stress", f"{report.table(rows)}\n\n{machine}")
+        replace_section(PAGE, "faults", report.table(fault_rows))
     print(f"{'Passed' if passed else 'FAILED'} in {time.monotonic() - started:.0f} s")
     return 0 if passed else 1
 

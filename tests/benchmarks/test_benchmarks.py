@@ -2,10 +2,10 @@ import sys
 
 import pytest
 
-from benchmarks import report
 from benchmarks.__main__ import CASES, PAGE
 from benchmarks.harness import Bench, Seconds, duration
 from tests import support
+from tests.support.pages import replace_section
 
 
 async def test_contenders_take_turns_and_the_warm_up_is_not_counted(tmp_path):
@@ -40,8 +40,8 @@ def test_new_figures_replace_their_own_section_alone(tmp_path):
     page = tmp_path / "page.md"
     page.write_text("Prose\n<!-- measured: a -->\nold\n<!-- end -->\nMore prose\n")
 
-    report.replace_section(page, "b", "second", "B")
-    report.replace_section(page, "a", "first")
+    replace_section(page, "b", "second", "B")
+    replace_section(page, "a", "first")
 
     assert page.read_text() == (
         "Prose\n<!-- measured: a -->\nfirst\n<!-- end -->\nMore prose\n"
