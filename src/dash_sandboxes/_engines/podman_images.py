@@ -3,26 +3,23 @@
 from __future__ import annotations
 
 import json
-import shutil
 import tarfile
 from pathlib import Path
 
 from .._errors import EngineError, ImageError
+from .._model.engine import BuildMode, Progress
 from .._model.project import Project
-from . import BuildMode, Progress
-from .podman import images
-from .podman.client import commands as cli
-from .podman.engine import PodmanEngine
+from .podman import images, inventory
+from .podman.client import Podman
+from .podman.host import probe
+from .podman.image_store import store_of
 
-
-def is_installed() -> bool:
-    return shutil.which("podman") is not None
+is_installed = inventory.may_have_sandboxes
 
 
 async def image_ids(project: Project, build: BuildMode, progress: Progress) -> dict[str, str]:
     """Build or pull each service's image, without asking whether it could run on this host."""
-    engine = await PodmanEngine.open(None)
-    found = await engine.images(project, build, progress)
+    found = await store_of(await probe()).images_of(project, build, None, progress)
     return {name: image.id for name, image in found.items()}
 
 
@@ -36,8 +33,7 @@ async def local_id(reference: str) -> str | None:
 
 
 async def save(image_id: str, archive: Path) -> None:
-    arguments = ("--quiet", "--format=docker-archive", f"--output={archive}", image_id)
-    await cli.run("save", *arguments, timeout=None)
+    await Podman().save(image_id, archive)
 
 
 def id_in(archive: Path) -> str:
@@ -51,4 +47,4 @@ def id_in(archive: Path) -> str:
 
 
 async def load(archive: Path) -> None:
-    await cli.run("load", "--quiet", f"--input={archive}", timeout=None)
+    await Podman().load(archive)

@@ -1,45 +1,36 @@
 """Builds a service's image once a process."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 import re
-import shutil
-import tempfile
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
-from ..._errors import ConfigError, EngineError, ImageError, UnsupportedError
+from ..._errors import ConfigError, ImageError, UnsupportedError, host_errors
+from ..._model.engine import Progress
+from ..._model.linux import DOCKER_CAPABILITIES
 from ..._model.project import Build, Service
 from ..._runtime import reaper
 from ..._runtime.once import Once
-from ..._runtime.redact import hider
-from .. import Progress
-from . import dockerfile, image_names, images, limits, settings, variables
-from .client import commands as cli
-from .client import in_flight
+from . import dockerfile, image_names, limits, settings, variables
+from .client import DOCTOR, Podman, PodmanError
 from .host import Host
-from .images import Image, Images
-from .privileges import DOCKER_CAPABILITIES, runtime_flags
+from .images import Images, PodmanImage, find
+from .privileges import runtime_flags
 
 _IMAGE_CONTEXT = "docker-image://"
 
 
 class Builds:
-    def __init__(self, host: Host, store: Images) -> None:
+    def __init__(self, host: Host, images: Images) -> None:
         self._host = host
-        self._images = store
-        self._built: Once[Image] = Once()
+        self._images = images
+        self._built: Once[PodmanImage] = Once()
 
     async def get(
-        self,
-        service: Service,
-        *,
-        force: bool,
-        runtime: str | None,
-        progress: Progress,
-    ) -> Image:
+        self, service: Service, *, force: bool, runtime: str | None, progress: Progress
+    ) -> PodmanImage:
         build = service.build
         assert build
         source = _dockerfile_path(build)
@@ -47,17 +38,14 @@ class Builds:
         if force:
             self._built.results.pop(key, None)
 
-        async def work() -> Image:
+        async def work() -> PodmanImage:
             progress(f"Building the image of service {service.name!r}")
             job = _Job(self._host, self._images, service, build, progress)
-            try:
-                folder = Path(tempfile.mkdtemp(dir=reaper.temp_dir()))
-                try:
-                    return await job.run(folder, force=force, runtime=runtime)
-                finally:
-                    shutil.rmtree(folder, ignore_errors=True)
-            except OSError as error:
-                raise EngineError(f"Cannot build service {service.name!r}: {error}") from error
+            with (
+                host_errors(f"build service {service.name!r}"),
+                TemporaryDirectory(dir=reaper.temp_dir(), ignore_cleanup_errors=True) as folder,
+            ):
+                return await job.run(Path(folder), force=force, runtime=runtime)
 
         return await self._built.get(key, work)
 
@@ -93,20 +81,16 @@ def _modified(path: Path | None) -> int:
         ) from error
 
 
+@dataclass
 class _Job:
-    def __init__(
-        self,
-        host: Host,
-        store: Images,
-        service: Service,
-        build: Build,
-        progress: Progress,
-    ) -> None:
-        self._host, self._images, self._progress = host, store, progress
-        self._service, self._build = service, build
+    host: Host
+    images: Images
+    service: Service
+    build: Build
+    progress: Progress
 
-    async def run(self, folder: Path, *, force: bool, runtime: str | None) -> Image:
-        build, service = self._build, self._service
+    async def run(self, folder: Path, *, force: bool, runtime: str | None) -> PodmanImage:
+        build, service = self.build, self.service
         name = service.image or f"dash-sandboxes-build:{_digest(service)}"
         tags = [image_names.spellings(tag)[0] for tag in (name, *build.tags)]
         arguments = variables.for_build(build.args)
@@ -118,41 +102,39 @@ class _Job:
             *(["--no-cache"] if force or build.no_cache else []),
             *(f"--tag={tag}" for tag in tags),
             *arguments.flags,
-            *limits.ulimit_flags({}, self._host),
+            *limits.ulimit_flags({}, self.host),
             *self._option_flags(),
             *self._secret_flags(folder),
             *await self._context_flags(),
             *await self._dockerfile_flags(folder),
         ]
-        job = in_flight.LongCommand(cli.output)
-        result = await cli.follow(
-            job,
-            *runtime_flags(runtime, self._host),
-            "build",
-            *job.build_flags,
-            *flags,
-            build.context,
-            on_line=self._progress,
-            env={**arguments.env, **settings.environment(self._host, DOCKER_CAPABILITIES)},
-            hide=hider(build.args),
+        podman = Podman(
+            flags=runtime_flags(runtime, self.host),
+            env={**arguments.env, **settings.environment(self.host, DOCKER_CAPABILITIES)},
         )
-        image = await images.find((folder / "id").read_text().strip()) if result.ok else None
-        if image is None:
+        try:
+            await podman.build(build.context, flags, self.progress)
+        except PodmanError as error:
             raise ImageError(
                 f"The build of service {service.name!r} failed. The end of its log:\n"
-                f"{result.stderr}",
+                f"{error.output}",
                 remedy=f"Correct {_dockerfile_path(build) or 'its Dockerfile'} and run again. "
-                f"If Podman itself is what failed: {cli.DOCTOR}",
+                f"If Podman itself is what failed: {DOCTOR}",
+            ) from error
+        if not (image := await find((folder / "id").read_text().strip())):
+            raise ImageError(
+                f"The image of service {service.name!r} was removed as soon as it was built.",
+                remedy="Run again.",
             )
         for tag in tags:
-            self._images.forget(tag)
+            self.images.forget(tag)
         return image
 
     def _option_flags(self) -> list[str]:
-        build = self._build
+        build = self.build
         options = {
             "target": build.target and build.target.lower(),
-            "platform": self._service.platform,
+            "platform": self.service.platform,
             "network": None if build.network == "default" else build.network,
             "shm-size": build.shm_size,
         }
@@ -163,14 +145,14 @@ class _Job:
         ]
 
     def _secret_flags(self, folder: Path) -> list[str]:
-        if self._build.secrets and self._host.remote and self._host.version < (5,):
+        if self.build.secrets and self.host.remote and self.host.version < (5,):
             raise UnsupportedError(
-                f"A remote Podman {self._host.version_text} puts `build.secrets` in the context, "
+                f"A remote Podman {self.host.version_text} puts `build.secrets` in the context, "
                 "where `COPY .` would take them into the image.",
                 remedy="Install Podman 5 or later, or build on the server.",
             )
         flags = []
-        for number, secret in enumerate(self._build.secrets):
+        for number, secret in enumerate(self.build.secrets):
             copy = folder / f"secret-{number}"
             content = secret.content or ""
             copy.write_bytes(Path(secret.file).read_bytes() if secret.file else content.encode())
@@ -179,19 +161,19 @@ class _Job:
 
     async def _context_flags(self) -> list[str]:
         flags = []
-        for name, source in self._build.additional_contexts.items():
+        for name, source in self.build.additional_contexts.items():
             if source.startswith(_IMAGE_CONTEXT):
                 source = _IMAGE_CONTEXT + await self._base(source.removeprefix(_IMAGE_CONTEXT))
             flags.append(f"--build-context={name}={source}")
         return flags
 
     async def _base(self, reference: str, platform: str | None = None) -> str:
-        policy = "always" if self._build.pull else "missing"
-        platform = platform or self._service.platform
-        return (await self._images.get(reference, platform, policy, self._progress)).id
+        policy = "always" if self.build.pull else "missing"
+        platform = platform or self.service.platform
+        return (await self.images.get(reference, platform, policy, self.progress)).id
 
     async def _dockerfile_flags(self, folder: Path) -> list[str]:
-        build, source = self._build, _dockerfile_path(self._build)
+        build, source = self.build, _dockerfile_path(self.build)
         text = source.read_text("utf-8", "surrogateescape") if source else build.dockerfile_inline
         if text is None:  # it is in a remote context, where we cannot read it
             named = [f"--file={build.dockerfile}"] if build.dockerfile else []
@@ -204,11 +186,11 @@ class _Job:
             contexts=frozenset(build.additional_contexts),
             resolve=self._base,
             # Upstream added them in 4.8, but Ubuntu's 4.9 was built without.
-            lower_heredocs=self._host.version < (5,),
+            lower_heredocs=self.host.version < (5,),
         )
         # A remote client would add our copy to the context, where `COPY .` would find it. The
         # images are there by now, so the server's own search for them ends in its store.
-        file = source if self._host.remote and not rewritten.lowered else None
+        file = source if self.host.remote and not rewritten.lowered else None
         if file is None:
             file = folder / "Dockerfile"
             file.write_text(rewritten.text, "utf-8", "surrogateescape")
@@ -217,9 +199,9 @@ class _Job:
         if ignored and ignored.exists():
             flags.append(f"--ignorefile={ignored}")
         if rewritten.files:
-            if self._host.remote:
+            if self.host.remote:
                 raise UnsupportedError(
-                    f"Podman {self._host.version_text} cannot COPY a heredoc on a remote server.",
+                    f"Podman {self.host.version_text} cannot COPY a heredoc on a remote server.",
                     remedy="Install Podman 5 or later there.",
                 )
             for path, content in rewritten.files.items():
@@ -231,9 +213,9 @@ class _Job:
         return flags
 
     def _platform_arguments(self) -> dict[str, str]:
-        native = f"linux/{self._host.architecture}"
+        native = f"linux/{self.host.architecture}"
         arguments = {}
-        for side, platform in (("BUILD", native), ("TARGET", self._service.platform or native)):
+        for side, platform in (("BUILD", native), ("TARGET", self.service.platform or native)):
             arguments[f"{side}PLATFORM"] = platform
             for part, value in zip(("OS", "ARCH", "VARIANT"), platform.split("/"), strict=False):
                 arguments[side + part] = value

@@ -1,7 +1,5 @@
 """`doctor` for Podman: what can be told about a host without starting a container."""
 
-from __future__ import annotations
-
 import getpass
 import os
 import shutil
@@ -14,9 +12,10 @@ from ..._errors import EngineError, SandboxError
 from ..._guest import guest_folder
 from ..._model.checks import Check
 from ..._model.project import Attachment, Network, Project, Service
+from ..._runtime.paths import read_if_there
 from . import networks
-from .client import commands as cli
-from .host import Host, cgroups_are_hybrid, describe, read_info
+from .client import Podman, StoreAddress
+from .host import Host, cgroups_are_hybrid, describe, probe, read_info
 
 _USUAL_IDS = 65536
 _LOW_SPACE = 5 * 1024**3
@@ -29,13 +28,14 @@ _NAMESPACE_SWITCHES = {"user.max_user_namespaces": "0", "kernel.unprivileged_use
 
 async def run_checks() -> list[Check]:
     try:
-        cli.base_argv()
-    except EngineError as error:
+        StoreAddress.current()
+        try:
+            info = await read_info()
+        except EngineError as error:
+            return _explain(error)
+        host = describe(info)
+    except EngineError as error:  # it is missing or too old
         return [Check.failed("podman", error)]
-    try:
-        host = describe(await read_info())
-    except EngineError as error:
-        return _explain(error)
     mode = ("remote, " if host.remote else "") + ("rootless" if host.rootless else "rootful")
     return [
         Check("podman", "ok", f"{host.version_text}, {mode}, {host.architecture}"),
@@ -49,8 +49,11 @@ async def run_checks() -> list[Check]:
 
 
 async def local_images() -> list[str]:
-    listing = await cli.output(["images", "--format={{.Repository}}:{{.Tag}}"])
-    return [name for name in listing.split() if "<none>" not in name]
+    return await Podman().image_names()
+
+
+async def enforces_memory_limit() -> bool:
+    return "memory" in (await probe()).controllers
 
 
 def _explain(error: EngineError) -> list[Check]:
@@ -65,10 +68,7 @@ def _explain(error: EngineError) -> list[Check]:
         if os.geteuid() and not shutil.which("newuidmap"):
             causes.append(Check("subordinate ids", "fail", "newuidmap is missing.", _ids_fix()))
         fix = "Put right what follows." if causes else "Make `podman info` succeed."
-    return [
-        Check("podman", "fail", error.problem, error.remedy if "too old" in str(error) else fix),
-        *causes,
-    ]
+    return [Check("podman", "fail", error.problem, fix), *causes]
 
 
 def _runtime_folder() -> list[Check]:
@@ -83,8 +83,7 @@ def _runtime_folder() -> list[Check]:
 def _user_namespaces() -> list[Check]:
     found = []
     for name, off in _NAMESPACE_SWITCHES.items():
-        path = Path("/proc/sys", *name.split("."))
-        if os.access(path, os.R_OK) and path.read_text().strip() == off:
+        if read_if_there(Path("/proc/sys", *name.split("."))).strip() == off:
             fix = f"Ask an administrator to raise the sysctl {name}."
             found.append(Check("user namespaces", "fail", f"{name} is {off}.", fix))
     return found
@@ -208,6 +207,3 @@ def _guest(host: Host) -> Check:
         return Check("guest program", "ok", str(guest_folder(host.architecture)))
     except EngineError as error:
         return Check.failed("guest program", error)
-    except OSError as error:
-        fix = "Set XDG_CACHE_HOME to a folder with free space."
-        return Check("guest program", "fail", f"Cannot copy it to the cache: {error}.", fix)

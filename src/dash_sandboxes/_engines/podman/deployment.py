@@ -1,217 +1,149 @@
 """One sample's containers, networks and volumes."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import math
 import shutil
-from collections.abc import Mapping
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from ..._errors import EngineError, StartupError
-from ..._model.project import Project, Service
+from ..._model.engine import Identity
+from ..._model.inventory import Kind
+from ..._model.project import Service, Volume
 from ..._runtime import reaper
-from ..._runtime.loop import background, finish_all, uninterrupted
-from ..._runtime.redact import hider
-from .. import Identity
-from . import arguments, guest, mounts, networks, privileges, resources, settings, variables
-from .client import commands as cli
+from ..._runtime.tasks import finish_all, shielded
+from . import archives, arguments, inventory, networks
+from .client import DOCTOR, Cause, Podman, PodmanError, StoreAddress, csv_field
 from .container import PodmanContainer
-from .images import Image
+from .image_store import ImageStore
+from .inventory import label_flags, stored_labels
 from .names import Names
+from .plan import Launch, PodmanPlan
 
-if TYPE_CHECKING:
-    from .engine import PodmanEngine
-
-_DOCKER_STOP_GRACE = 10.0
 _ONE_AT_A_TIME = "Samples cannot share it: remove it, or run with --max-sandboxes 1."
 _REMEDIES = {
-    "address already in use": f"A published host port is taken. {_ONE_AT_A_TIME}",
-    "already used on the host": f"A fixed subnet is taken. {_ONE_AT_A_TIME}",
-    "image not known": "Its image was removed from Podman's store meanwhile. Run again.",
-    "executable file": "Check the service's `command` and `entrypoint`.",
-    "unable to find user": "Check the service's `user` against the image's /etc/passwd.",
-    "unresolvable CDI": "`nvidia-ctk cdi list` shows the devices that this host has.",
-    "setting rlimit": "Lower the service's `ulimits`, and name `nofile` and `nproc` among them.",
-    "requested CPUs are not available": "Change the service's `cpuset` to CPUs that this host has.",
-    "exec format error": "The image is for another architecture; install qemu-user-static.",
+    Cause.PORT_TAKEN: f"A published host port is taken. {_ONE_AT_A_TIME}",
+    Cause.SUBNET_TAKEN: f"A fixed subnet is taken. {_ONE_AT_A_TIME}",
+    Cause.NO_IMAGE: "Its image was removed from Podman's store meanwhile. Run again.",
+    Cause.NO_EXECUTABLE: "Check the service's `command` and `entrypoint`.",
+    Cause.UNKNOWN_USER: "Check the service's `user` against the image's /etc/passwd.",
+    Cause.UNKNOWN_DEVICE: "`nvidia-ctk cdi list` shows the devices that this host has.",
+    Cause.ULIMIT_TOO_HIGH: (
+        "Lower the service's `ulimits`, and name `nofile` and `nproc` among them."
+    ),
+    Cause.NO_SUCH_CPUS: "Change the service's `cpuset` to CPUs that this host has.",
+    Cause.WRONG_ARCHITECTURE: "The image is for another architecture; install qemu-user-static.",
 }
-
-# A fixed port or subnet is free only when the sample before has gone.
-_removals: set[asyncio.Task[None]] = set()
 
 
 class PodmanDeployment:
-    def __init__(
-        self,
-        engine: PodmanEngine,
-        project: Project,
-        identity: Identity,
-        images: Mapping[str, Image],
-    ) -> None:
-        self._engine, self._host = engine, engine.host
-        self._project, self._identity, self._images = project, identity, images
-        self._names = Names(project, identity.name)
-        self._ticket = resources.watch(cli.store())
+    def __init__(self, store: ImageStore, plan: PodmanPlan, identity: Identity) -> None:
+        self._store, self._host = store, store.host
+        self._plan, self._identity = plan, identity
+        self._names = Names(plan.project, identity.name)
         self._folder = reaper.temp_dir() / identity.name
+        self._ticket = StoreAddress.current().watch()
         # What we made or tried to make, in order.
-        self._services: list[Service] = []
-        self._networks: list[str] = []
-        self._volumes: list[str] = []
+        self._services: list[str] = []
+        self._shared: dict[Kind, list[str]] = {}
         self._removing = asyncio.Lock()
 
     async def make_shared(self) -> None:
-        if _has_fixed_addresses(self._project) and _removals:
-            await asyncio.wait(_removals)
-        commands = []
-        ours = resources.labels(self._identity)
-        for key, network in networks.to_create(self._project).items():
-            self._networks.append(self._names.network(key))
-            flags = networks.create_flags(key, network, self._host)
-            flags += arguments.label_flags({**network.labels, **ours})
-            commands.append(self._create("network", *flags, self._networks[-1]))
-        for key, volume in self._project.volumes.items():
-            if volume.external:
-                # Podman would make an empty one.
-                commands.append(self._require_volume(volume.external))
-                continue
-            self._volumes.append(self._names.volume(key))
-            flags = [f"--opt={name}={value}" for name, value in volume.driver_opts.items()]
-            labels = arguments.label_flags({**volume.labels, **ours})
-            flags += map(self._for_volume, labels)
-            commands.append(self._create("volume", *flags, self._volumes[-1]))
-        await uninterrupted(finish_all(*commands))
+        project, ours = self._plan.project, stored_labels(self._identity)
+        work = [self._make_volume(key, volume) for key, volume in project.volumes.items()]
+        for key, flags in self._plan.network_flags.items():
+            theirs = project.networks[key].labels if key in project.networks else {}
+            labels = label_flags({**theirs, **ours})
+            work.append(self._create("network", self._names.network(key), [*flags, *labels]))
+        await shielded(finish_all(*work))
+        if networks.FORWARDER in self._plan.launches:
+            await self.start(networks.FORWARDER)
 
-    def _for_volume(self, label_flag: str) -> str:
-        """Before 4.6, Podman splits a volume's labels at commas."""
-        flag, _, label = label_flag.partition("=")
-        return f"{flag}={cli.csv_field(label)}" if self._host.version < (4, 6) else label_flag
+    async def _make_volume(self, key: str, volume: Volume) -> None:
+        if name := volume.external:
+            if not await Podman().exists("volume", name):  # Podman would make an empty one
+                raise StartupError(
+                    f"The external volume {name} does not exist.",
+                    remedy=f"Make it with `podman volume create {name}`.",
+                )
+            return
+        # Before 4.6, Podman splits a volume's labels at commas.
+        quote = csv_field if self._host.version < (4, 6) else str
+        labels = {**volume.labels, **stored_labels(self._identity)}
+        flags = [f"--opt={option}={value}" for option, value in volume.driver_opts.items()]
+        flags += [f"--label={quote(f'{label}={value}')}" for label, value in labels.items()]
+        await self._create("volume", self._names.volume(key), flags)
 
-    async def _create(self, kind: str, *args: str) -> None:
-        result = await cli.run(kind, "create", *args, check=False)
-        if not result.ok:
+    async def _create(self, kind: Kind, name: str, flags: Sequence[str]) -> None:
+        self._shared.setdefault(kind, []).append(name)
+        try:
+            await Podman().create(kind, name, flags)
+        except PodmanError as error:
             raise StartupError(
-                f"Could not make the {kind} {args[-1]}: {result.complaint}", remedy=_remedy(result)
-            )
+                f"Could not make the {kind} {name}: {error.reason}", remedy=_remedy(error)
+            ) from error
 
-    async def _require_volume(self, name: str) -> None:
-        if not (await cli.run("volume", "exists", name, check=False)).ok:
-            raise StartupError(
-                f"The external volume {name} does not exist.",
-                remedy=f"Make it with `podman volume create {name}`.",
-            )
-
-    async def start(self, service: Service) -> PodmanContainer:
-        image = self._images[service.name]
-        container = PodmanContainer(
-            name=self._names.container(service.name),
-            user=arguments.user(service, image),
-            working_dir=arguments.working_dir(service, image),
-            makes_working_dir=arguments.guest_makes_working_dir(service, image),
-            image_healthcheck=image.healthcheck,
-            has_entrypoint=bool(image.entrypoint),
-            host=self._host,
-            service=service,
-            image=image,
-            snapshots=self._engine.store.snapshots,
-            folder=self._own_folder(service),
-        )
-        labels = resources.labels(
-            self._identity,
-            service.name,
-            default=service.name == self._project.default,
-            working_dir=container.working_dir,
+    async def start(self, service: str) -> PodmanContainer:
+        launch, name = self._plan.launches[service], self._names.container(service)
+        spec = launch.spec
+        is_default = service == self._plan.project.default
+        ours = stored_labels(
+            self._identity, service, default=is_default, working_dir=spec.working_dir
         )
         flags = [
-            f"--name={container.name}",
-            await guest.mount_flag(self._host),
-            *arguments.label_flags({**service.labels, **labels}),
-            *arguments.service_flags(service, self._names, self._host),
-            *arguments.image_flags(service, image, self._host),
-            *await networks.host_flags(service, self._names, self._host),
+            f"--name={name}",
+            *label_flags({**spec.service.labels, **ours}),
+            *launch.invocation.flags,
+            *await arguments.sample_flags(spec, self._names, self._host),
         ]
+        folder = self._own_folder(spec.service)
         self._services.append(service)
-        await self._launch(container, flags)
-        return container
-
-    def _own_folder(self, service: Service) -> Path | None:
-        if not service.limits.memory:
-            return None
-        with contextlib.suppress(OSError):
-            (self._folder / service.name).mkdir(mode=0o700, parents=True)
-            return self._folder / service.name
-        return None
-
-    async def _launch(self, container: PodmanContainer, flags: list[str]) -> None:
-        service, name = container.service, container.name
-        carried = variables.for_container(service.environment)
-        ours = settings.environment(
-            self._host,
-            privileges.capabilities(service),
-            reach_host=networks.wants_gateway(service),
+        try:
+            container_id = await _launch(launch, name, flags, folder)
+        except PodmanError as error:
+            if Cause.NO_IMAGE in error.causes:
+                self._store.forget(spec.image.id)
+            raise StartupError(
+                f"Service {service!r} could not start: {error.reason}",
+                service=service,
+                remedy=_remedy(error),
+            ) from error
+        return PodmanContainer(
+            name=name,
+            id=container_id,
+            spec=spec,
+            lacks_working_dir=arguments.guest_makes_working_dir(spec),
+            store=self._store,
+            folder=folder,
         )
 
-        async def podman(*args: str, input: bytes | None = None) -> cli.Result:
-            return await cli.run(
-                *self._engine.global_flags(service),
-                *args,
-                check=False,
-                input=input,
-                env={**carried.env, **ours},
-                cwd=container.folder,
-                timeout=None,  # start-up has a deadline that the user can set
-                hide=hider(service.environment),
-            )
-
-        async def copy(archive: bytes, *, to_user: bool = False) -> cli.Result:
-            return await podman(
-                "cp", f"--archive={str(to_user).lower()}", "-", f"{name}:/", input=archive
-            )
-
-        flags = [*flags, *carried.flags, container.image.id]
-        if copied := list(filter(mounts.is_copied, service.secrets)):
-            result = await podman("create", *flags, input=carried.stdin)
-            result = await copy(mounts.secrets_archive(copied)) if result.ok else result
-            result = await podman("start", name) if result.ok else result
-        else:
-            # Without --passwd, Podman adds an unknown user to the image's /etc/passwd.
-            result = await podman("run", "--detach", "--passwd=false", *flags, input=carried.stdin)
-        if not result.ok and "workdir" in result.stderr and "does not exist" in result.stderr:
-            # Docker would have made it. The container is there, and has never run.
-            folder = mounts.folder_archive(container.working_dir)
-            result = await copy(folder, to_user=not service.working_dir)
-            result = await podman("start", name) if result.ok else result
-        if not result.ok:
-            if "image not known" in result.stderr:
-                self._engine.store.forget(container.image.id)
-            raise StartupError(
-                f"Service {service.name!r} could not start: {result.complaint}",
-                service=service.name,
-                remedy=_remedy(result),
-            )
+    def _own_folder(self, service: Service) -> Path | None:
+        with contextlib.suppress(OSError):
+            if service.limits.memory:
+                (self._folder / service.name).mkdir(mode=0o700, parents=True)
+                return self._folder / service.name
+        return None
 
     async def remove(self) -> None:
-        removal = background(self._remove())
-        _removals.add(removal)
-        removal.add_done_callback(_removals.discard)
-        await uninterrupted(finish_all(removal))
+        await shielded(self._remove())
 
     async def _remove(self) -> None:
         async with self._removing:
-            services = self._services[::-1]
-            for service in filter(self._writes_outside, services):
-                grace = service.stop_grace_period
-                seconds = math.ceil(_DOCKER_STOP_GRACE if grace is None else grace)
-                name = self._names.container(service.name)
-                with contextlib.suppress(EngineError):
-                    await cli.run("stop", f"--time={seconds}", name, timeout=seconds + 60)
-            containers = [self._names.container(service.name) for service in services]
-            await resources.remove_project(
-                cli.output, self._identity.name, containers, self._networks, self._volumes
+            specs = {
+                self._names.container(service): self._plan.launches[service].spec
+                for service in reversed(self._services)
+            }
+            for name, spec in specs.items():
+                if self._writes_outside(spec.service):
+                    with contextlib.suppress(EngineError):
+                        await Podman().stop(name, math.ceil(spec.stop_grace_period))
+            await inventory.remove_known(
+                self._identity.name, {"container": [*specs], **self._shared}
             )
-            self._let_go()
+            self._services, self._shared = [], {}
+            shutil.rmtree(self._folder, ignore_errors=True)
+            self._ticket.release()
 
     def _writes_outside(self, service: Service) -> bool:
         """Only then can anyone tell whether it had time to stop."""
@@ -223,25 +155,33 @@ class PodmanDeployment:
         )
 
     def _is_shared_volume(self, key: str) -> bool:
-        volume = self._project.volumes[key]
+        volume = self._plan.project.volumes[key]
         return bool(volume.external or volume.driver_opts)
 
     async def keep(self) -> None:
-        await resources.keep(cli.output, self._identity)
-        self._ticket.release()
-
-    def _let_go(self) -> None:
-        self._services, self._networks, self._volumes = [], [], []
-        shutil.rmtree(self._folder, ignore_errors=True)
+        await inventory.keep(self._identity)
         self._ticket.release()
 
 
-def _has_fixed_addresses(project: Project) -> bool:
-    return any(network.subnets for network in project.networks.values()) or any(
-        port.published for service in project.services.values() for port in service.ports
-    )
+async def _launch(launch: Launch, name: str, flags: list[str], folder: Path | None) -> str:
+    """Gives the container's id."""
+    spec, stdin = launch.spec, launch.invocation.stdin
+    podman = Podman(flags=launch.global_flags, env=launch.invocation.env, cwd=folder)
+    secrets = spec.written_secrets
+    try:
+        container_id = await podman.create_container(spec.image.id, flags, stdin, start=not secrets)
+        if secrets:
+            await podman.unpack(archives.of_secrets(secrets), name)
+            await podman.start(name)
+        return container_id
+    except PodmanError as error:
+        # Docker would have made it. The container is there, and has never run.
+        if Cause.NO_WORKING_DIR not in error.causes or not (details := await podman.inspect(name)):
+            raise
+    await podman.unpack(archives.of_folder(spec.working_dir), name, to_user=spec.owns_working_dir)
+    await podman.start(name)
+    return str(details["Id"])
 
 
-def _remedy(result: cli.Result) -> str:
-    known = (remedy for words, remedy in _REMEDIES.items() if words in result.stderr)
-    return next(known, cli.DOCTOR)
+def _remedy(error: PodmanError) -> str:
+    return next((remedy for cause, remedy in _REMEDIES.items() if cause in error.causes), DOCTOR)

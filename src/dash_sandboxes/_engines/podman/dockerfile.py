@@ -4,8 +4,6 @@ Base images become ids, found by Docker's rules. Heredocs, which the Podman of D
 Ubuntu 24.04 cannot read, become plain instructions.
 """
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Awaitable, Callable, Iterator, Mapping

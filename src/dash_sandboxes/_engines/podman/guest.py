@@ -1,25 +1,22 @@
-"""Puts the guest where a container can run it, read-only."""
-
-from __future__ import annotations
+"""Puts the guest where a container can run it."""
 
 from ..._errors import EngineError
-from ..._guest import GUEST_DIR, guest_folder, packaged_guest
+from ..._guest import GUEST_DIR, guest_folder
 from ..._runtime.once import Once
-from . import mounts
-from .client import commands as cli
+from . import archives, mounts
+from .client import Podman, PodmanError
 from .host import Host
 
-_images: Once[str] = Once()
+# /dev leaves no mark on the container's own files, but some hosts mount it noexec.
+_PLACES = ("/dev", "/run", "/var/tmp", "/tmp", "/")
+_COPY_NAME = ".dash-sandboxes-guest"
+
+_imported: Once[None] = Once()
 
 
 async def mount_flag(host: Host) -> str:
-    try:
-        folder = guest_folder(host.architecture)
-    except OSError as error:
-        raise EngineError(
-            f"Cannot copy the guest program to the cache: {error}.",
-            remedy="Set XDG_CACHE_HOME to a folder with free space.",
-        ) from error
+    """For a container of ours, which gets it read-only."""
+    folder = guest_folder(host.architecture)
     if not host.remote:
         label = ["relabel=shared"] if host.selinux else []
         return mounts.mount_flag(
@@ -27,17 +24,27 @@ async def mount_flag(host: Host) -> str:
         )
     # A server cannot see our cache. An image, unlike a volume, is filled in one step.
     name = f"localhost/dash-sandboxes-guest:{folder.name}"
-    await _images.get((host, name), lambda: _import(host, name))
+    await _imported.get((host, name), lambda: _import(host, name))
     return mounts.mount_flag("type=image", f"source={name}", f"target={GUEST_DIR}")
 
 
-def archive(host: Host, path: str) -> bytes:
-    return mounts.archive(
-        [(mounts.entry(path, 0o755), packaged_guest(host.architecture).read_bytes())]
+async def _import(host: Host, name: str) -> None:
+    if not await Podman().exists("image", name):
+        await Podman().import_image(archives.of_guest(host.architecture, "guest"), name)
+
+
+async def copy_into(container: str, host: Host) -> str:
+    """For a container that is running already. Gives the copy's path."""
+    archive = archives.of_guest(host.architecture, _COPY_NAME)
+    for place in _PLACES:
+        path = f"{place.rstrip('/')}/{_COPY_NAME}"
+        try:
+            await Podman().unpack(archive, container, place)
+            await Podman().require_runnable(container, path)
+            return path
+        except PodmanError as error:
+            reason = error.reason
+    raise EngineError(
+        f"Cannot copy a program into container {container} and run it: {reason}",
+        remedy="Start it with a folder that is writable and not noexec, such as /var/tmp.",
     )
-
-
-async def _import(host: Host, name: str) -> str:
-    if not (await cli.run("image", "exists", name, check=False)).ok:
-        await cli.run("import", "--quiet", "-", name, input=archive(host, "guest"))
-    return name

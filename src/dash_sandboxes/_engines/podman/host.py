@@ -1,27 +1,27 @@
 """What this host's Podman is and can do. `podman info` is slow, so it is asked once a boot."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
-import hashlib
 import json
 import os
 import re
 import shutil
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..._errors import EngineError
+from ..._errors import EngineError, host_errors
 from ..._runtime.once import Once
-from ..._runtime.paths import cache_dir
-from . import settings
-from .client import commands as cli
+from ..._runtime.paths import CACHE_REMEDY, cache_dir, read_if_there, write_whole
+from ..host_files import key_of
+from . import conf_files
+from .client import Podman, PodmanError, StoreAddress
 
 OLDEST = (4, 3)
-_CGROUPS = Path("/sys/fs/cgroup")
+CGROUPS = Path("/sys/fs/cgroup")
+_UNUSED_INFO_SECONDS = 7 * 24 * 3600
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -48,6 +48,26 @@ class Host:
         return (find_program("runc") if crun_fails else None) or self.default_runtime
 
     @property
+    def passes_descriptors(self) -> bool:
+        """A remote client accepts --preserve-fds and passes nothing."""
+        return not self.remote
+
+    @functools.cached_property
+    def engine_settings(self) -> Mapping[str, list[str]]:
+        """What the user's files list under [engine], by key: names of runtimes, or folders."""
+        found: dict[str, list[str]] = {
+            "runtimes": [],
+            "cdi_spec_dirs": [],
+            "helper_binaries_dir": [],
+        }
+        for path in conf_files.all_files():
+            with contextlib.suppress(EngineError):
+                engine = conf_files.load(path).get("engine", {})
+                for key, listed in found.items():
+                    listed += [each for each in engine.get(key, ()) if isinstance(each, str)]
+        return found
+
+    @property
     def version_text(self) -> str:
         return ".".join(map(str, self.version))
 
@@ -56,32 +76,31 @@ _hosts: Once[Host] = Once()
 
 
 async def probe() -> Host:
-    store = cli.store()
-    return await _hosts.get((store.argv, frozenset(store.env.items())), _probe)
+    store = StoreAddress.current()
+    return await _hosts.get((store.argv, *store.env.items()), lambda: _probe(store))
 
 
-async def read_info() -> dict[str, Any]:
-    result = await cli.run("info", "--format=json", check=False, repeatable=True, timeout=120)
-    if not result.ok:
-        raise EngineError(
-            f"Podman is installed but does not work: {result.complaint}",
-            remedy="Make `podman info` succeed; `dash-sandboxes doctor` names the usual causes. "
-            "On macOS, run `podman machine start`.",
-        )
-    info: dict[str, Any] = cli.parse(result)
-    return info
-
-
-async def _probe() -> Host:
-    saved = _saved_info_path()
+async def _probe(store: StoreAddress) -> Host:
+    saved = _saved_info_path(store)
     if saved:
         with contextlib.suppress(OSError, ValueError, EngineError):
             return describe(json.loads(saved.read_text()))
     host = describe(await read_info())
     # A server can change or stop with no sign of it here.
     if saved and not host.remote:
-        settings.write_cached(saved, json.dumps(host.info))
+        _save_info(saved, host)
     return host
+
+
+async def read_info() -> Any:
+    try:
+        return await Podman().info()
+    except PodmanError as error:
+        raise EngineError(
+            f"Podman is installed but does not work: {error.reason}",
+            remedy="Make `podman info` succeed; `dash-sandboxes doctor` names the usual causes. "
+            "On macOS, run `podman machine start`.",
+        ) from error
 
 
 def describe(info: Mapping[str, Any]) -> Host:
@@ -120,14 +139,14 @@ def _controllers(facts: Mapping[str, Any]) -> frozenset[str]:
     if facts["cgroupVersion"] != "v2" or facts["cgroupManager"] != "systemd":
         return frozenset()
     # Podman lists the controllers of the caller's cgroup, but containers go under this one.
-    manager = _CGROUPS / f"user.slice/user-{os.getuid()}.slice/user@{os.getuid()}.service"
-    delegated = "" if facts["serviceIsRemote"] else _read(manager / "cgroup.controllers")
+    manager = CGROUPS / f"user.slice/user-{os.getuid()}.slice/user@{os.getuid()}.service"
+    delegated = "" if facts["serviceIsRemote"] else read_if_there(manager / "cgroup.controllers")
     return frozenset(delegated.split()) or listed
 
 
 def cgroups_are_hybrid() -> bool:
     """The layout that crun refuses: version 1, with some controllers on version 2."""
-    return bool(_read(_CGROUPS / "unified/cgroup.controllers"))
+    return bool(read_if_there(CGROUPS / "unified/cgroup.controllers").strip())
 
 
 def find_program(name: str) -> str | None:
@@ -135,26 +154,26 @@ def find_program(name: str) -> str | None:
     return shutil.which(name) or shutil.which(name, path="/usr/local/sbin:/usr/sbin:/sbin")
 
 
-def _saved_info_path() -> Path | None:
+def _saved_info_path(store: StoreAddress) -> Path | None:
     """A name that changes with anything that could change podman's answer."""
-    boot = _read(Path("/proc/sys/kernel/random/boot_id"))
+    boot = read_if_there("/proc/sys/kernel/random/boot_id")
     if not boot:
         return None
-    store = cli.store()
     runtimes = filter(None, map(find_program, ("crun", "runc")))
-    files: list[str | Path] = [*store.argv, *runtimes, *settings.files()]
     stamps = []
-    for file in files:
+    for file in (*map(Path, (*store.argv, *runtimes)), *conf_files.all_files()):
         with contextlib.suppress(OSError):
-            status = Path(file).stat()
+            status = file.stat()
             stamps.append((str(file), status.st_ino, status.st_ctime_ns))
-    where = (boot, os.geteuid(), _read(Path("/proc/self/cgroup")), sorted(store.env.items()))
-    digest = hashlib.sha256(repr((where, stamps)).encode()).hexdigest()[:32]
-    return cache_dir("podman") / f"info-{digest}.json"
+    key = key_of(boot, os.geteuid(), read_if_there("/proc/self/cgroup"), store.env, stamps)
+    return cache_dir("podman") / f"info-{key}.json"
 
 
-def _read(path: Path) -> str:
-    try:
-        return path.read_text().strip()
-    except OSError:
-        return ""
+def _save_info(path: Path, host: Host) -> None:
+    """Also drops the answers of boots long past."""
+    with host_errors(f"write {path}", CACHE_REMEDY):
+        write_whole(path, json.dumps(host.info).encode())
+    for old in path.parent.glob("info-*.json"):
+        with contextlib.suppress(OSError):
+            if time.time() - old.stat().st_mtime > _UNUSED_INFO_SECONDS:
+                old.unlink()

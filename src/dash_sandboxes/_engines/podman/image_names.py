@@ -1,7 +1,5 @@
 """Image names, read as Docker reads them and never by Podman's search list or aliases."""
 
-from __future__ import annotations
-
 import re
 
 from ..._errors import ImageError

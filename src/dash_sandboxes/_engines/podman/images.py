@@ -11,54 +11,38 @@ from pathlib import Path
 from typing import Any
 
 from ..._errors import ImageError
-from ..._model.images import healthcheck_of, variables_of
-from ..._model.project import Healthcheck
+from ..._model.engine import Progress
+from ..._model.images import Image
+from ..._model.linux import image_architecture
 from ..._runtime.once import Once
-from .. import Progress
-from . import image_names, resources
-from .client import commands as cli
-from .client import in_flight
+from . import image_names
+from .client import Cause, Podman, PodmanError
 from .host import Host
+from .inventory import PREFIX
 
-EMPTIED_LABEL = f"{resources.PREFIX}snapshot.emptied"
+EMPTIED_LABEL = f"{PREFIX}snapshot.emptied"
 # The OCI format of a snapshot has no place for a health check. Hexadecimal needs no quoting.
-HEALTHCHECK_LABEL = f"{resources.PREFIX}snapshot.healthcheck"
-
-_ARCHITECTURES = {"x86_64": "amd64", "x86-64": "amd64", "aarch64": "arm64", "i386": "386"}
-# Failures of the way to a registry, as opposed to its answer.
-_PASSING_FAULTS = ("unexpected EOF", "connection reset", "TLS handshake timeout", "HTTP status: 5")
+HEALTHCHECK_LABEL = f"{PREFIX}snapshot.healthcheck"
 
 
 @dataclass(frozen=True, kw_only=True)
-class Image:
-    id: str
+class PodmanImage(Image):
     names: tuple[str, ...] = ()
     architecture: str = ""
-    entrypoint: tuple[str, ...] = ()
-    command: tuple[str, ...] = ()
-    environment: Mapping[str, str] = field(default_factory=dict, repr=False)
     labels: Mapping[str, str] = field(default_factory=dict)
-    user: str = ""
-    working_dir: str = ""
-    healthcheck: Healthcheck | None = None
     healthcheck_label: str = ""
 
     @classmethod
-    def parse(cls, inspected: Mapping[str, Any]) -> Image:
+    def parse(cls, inspected: Mapping[str, Any]) -> PodmanImage:
         config = inspected.get("Config") or {}
         labels = config.get("Labels") or {}
         check = inspected.get("Healthcheck") or _from_label(labels.get(HEALTHCHECK_LABEL, ""))
-        return cls(
+        return cls.from_config(
+            {**config, "Healthcheck": check},
             id=inspected["Id"],
             names=(*(inspected.get("RepoTags") or ()), *(inspected.get("RepoDigests") or ())),
             architecture=inspected.get("Architecture") or "",
-            entrypoint=tuple(config.get("Entrypoint") or ()),
-            command=tuple(config.get("Cmd") or ()),
-            environment=variables_of(config),
             labels=labels,
-            user=config.get("User") or "",
-            working_dir=config.get("WorkingDir") or "",
-            healthcheck=healthcheck_of(check),
             healthcheck_label=json.dumps(check).encode().hex() if check else "",
         )
 
@@ -69,8 +53,7 @@ class Image:
         return {name for name in listed if self.environment.get(name) == ""}
 
     def suits(self, platform: str | None) -> bool:
-        wanted = (platform or "").removeprefix("linux").strip("/").partition("/")[0]
-        return _ARCHITECTURES.get(wanted, wanted) in ("", self.architecture)
+        return image_architecture(platform or "") in ("", self.architecture)
 
 
 def _from_label(text: str) -> dict[str, Any]:
@@ -80,23 +63,18 @@ def _from_label(text: str) -> dict[str, Any]:
         return {}
 
 
-async def find(reference: str, platform: str | None = None) -> Image | None:
+async def find(reference: str, platform: str | None = None) -> PodmanImage | None:
     """The image in the store that Docker would take for this name."""
-    args = ("image", "inspect", *image_names.spellings(reference))
-    result = await cli.run(*args, check=False, repeatable=True)
-    # It lists those that it found, in the order given, and complains of the others.
-    found = cli.parse(result) if result.stdout.strip() else []
-    if not found and not any(words in result.stderr for words in ("not known", "no such")):
-        raise cli.failure(args, result)
-    return next((image for image in map(Image.parse, found) if image.suits(platform)), None)
+    found = await Podman().inspect_images(image_names.spellings(reference))
+    return next((image for image in map(PodmanImage.parse, found) if image.suits(platform)), None)
 
 
 class Images:
     """One store's images, each pulled once, and looked up again only when the store has changed."""
 
     def __init__(self, host: Host) -> None:
-        self._found: Once[Image] = Once()
-        self._pulled: Once[Image] = Once()
+        self._found: Once[PodmanImage] = Once()
+        self._pulled: Once[PodmanImage] = Once()
         store = host.info.get("store", {})
         index = f"{store.get('graphRoot')}/{store.get('graphDriverName')}-images/images.json"
         self._index = None if host.remote else Path(index)
@@ -104,7 +82,7 @@ class Images:
 
     async def get(
         self, reference: str, platform: str | None, policy: str, progress: Progress
-    ) -> Image:
+    ) -> PodmanImage:
         """`policy` is "missing", "always" or "never"."""
         self._notice_changes()
         key = (image_names.spellings(reference)[0], platform, policy)
@@ -118,7 +96,7 @@ class Images:
                 self._index_time = now
                 self._found.results.clear()
 
-    def remember(self, image: Image) -> None:
+    def remember(self, image: PodmanImage) -> None:
         """We have just made this image, and know what it holds."""
         self._notice_changes()
         self._found.results[image_names.spellings(image.names[0])[0], None, "never"] = image
@@ -132,7 +110,9 @@ class Images:
                     del known[key]
 
 
-async def _obtain(reference: str, platform: str | None, policy: str, progress: Progress) -> Image:
+async def _obtain(
+    reference: str, platform: str | None, policy: str, progress: Progress
+) -> PodmanImage:
     name = image_names.spellings(reference)[-1]
     # No registry holds these, and podman would try port 443 of this host for the first kind.
     only_local = name.startswith("localhost/") or image_names.is_id(name)
@@ -158,20 +138,21 @@ async def _obtain(reference: str, platform: str | None, policy: str, progress: P
 
 async def _pull(name: str, platform: str | None, progress: Progress) -> None:
     progress(f"Pulling {name}")
-    flags = [f"--platform={platform}"] if platform else []
     for pause in (1, 5, None):
-        job = in_flight.LongCommand(cli.output)
-        result = await cli.follow(job, "pull", *flags, name, on_line=progress)
-        if result.ok:
-            return
-        if pause is None or not any(fault in result.complaint for fault in _PASSING_FAULTS):
-            break
+        try:
+            return await Podman().pull(name, platform, progress)
+        except PodmanError as error:
+            if pause is None or Cause.NETWORK_FAULT not in error.causes:
+                raise _pull_failure(name, error) from error
         await asyncio.sleep(pause)
-    if "subuid" in result.complaint or "insufficient UIDs" in result.complaint:
+
+
+def _pull_failure(name: str, error: PodmanError) -> ImageError:
+    if Cause.NO_SUBORDINATE_IDS in error.causes:
         remedy = "This account lacks subordinate ids; `dash-sandboxes doctor` gives the fix."
     else:
         remedy = (
             "Check the name, the network and `podman login`. For a machine with no registry, "
             "bring the image with `podman save` and `podman load`."
         )
-    raise ImageError(f"Could not pull {name}: {result.complaint}", remedy=remedy)
+    return ImageError(f"Could not pull {name}: {error.reason}", remedy=remedy)

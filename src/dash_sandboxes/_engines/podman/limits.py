@@ -1,7 +1,5 @@
 """Resource limits as flags. One that this host will not enforce is left out, with a warning."""
 
-from __future__ import annotations
-
 import os
 import resource
 from collections.abc import Mapping

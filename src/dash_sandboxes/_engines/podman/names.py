@@ -1,7 +1,5 @@
 """What one sample's containers, networks and volumes are called."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from ..._model.project import Project

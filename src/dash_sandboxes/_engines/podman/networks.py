@@ -1,8 +1,5 @@
 """Each sample's networks, and the flags that put a container on them."""
 
-from __future__ import annotations
-
-import contextlib
 import os
 import re
 import socket
@@ -14,12 +11,12 @@ import psutil
 from ..._errors import UnsupportedError
 from ..._model.project import Attachment, Network, Port, Project, Service
 from ..._runtime.logs import not_enforced
-from . import settings
-from .client import commands as cli
+from ..._runtime.paths import read_if_there
+from .client import Podman, csv_field
 from .host import Host
 from .names import BRIDGE, Names
 
-_IP_FORWARD = Path("/proc/sys/net/ipv4/ip_forward")
+FORWARDER = ".forwarding"
 _HELPER_FOLDERS = ("/usr/local/libexec", "/usr/local/lib", "/usr/libexec", "/usr/lib")
 
 
@@ -70,11 +67,11 @@ def forwarding_service(project: Project, host: Host) -> Service | None:
         return None
     if _netavark_version(host) < (1, 5):
         return None
-    with contextlib.suppress(OSError):
-        if not (host.rootless or host.remote) and _IP_FORWARD.read_text().strip() == "1":
-            return None
+    is_forwarding = read_if_there("/proc/sys/net/ipv4/ip_forward").strip() == "1"
+    if is_forwarding and not (host.rootless or host.remote):
+        return None
     return Service(
-        name=".forwarding",
+        name=FORWARDER,
         idle=True,
         entrypoint=(),
         user="0",
@@ -82,6 +79,25 @@ def forwarding_service(project: Project, host: Host) -> Service | None:
         cap_drop=("ALL",),
         network_mode="bridge",
     )
+
+
+def check(project: Project, host: Host) -> None:
+    check_name_lookup(project, host)
+    for service in project.services.values():
+        for key, attachment in _attachments(service).items():
+            if "," in "".join(_attachment_options(service, key, attachment)):
+                raise UnsupportedError(
+                    f"Service {service.name!r} has a network name that holds a comma."
+                )
+        if service.extra_hosts and _shares_a_network(service):
+            not_enforced(
+                f"`extra_hosts` of service {service.name!r} has no effect, because it shares "
+                "another container's network and hosts file. Put the entries on that one."
+            )
+
+
+def _shares_a_network(service: Service) -> bool:
+    return (service.network_mode or "").startswith(("service:", "container:"))
 
 
 def check_name_lookup(project: Project, host: Host) -> None:
@@ -115,9 +131,7 @@ def _has_aardvark(host: Host) -> bool:
         return bool(details.get("dns", {}).get("path"))
     if host.remote or os.environ.get("CONTAINERS_HELPER_BINARY_DIR"):
         return True
-    return _has_helper("podman/aardvark-dns") or bool(
-        settings.engine_setting(host, "helper_binaries_dir")
-    )
+    return _has_helper("podman/aardvark-dns") or bool(host.engine_settings["helper_binaries_dir"])
 
 
 def _has_helper(path: str) -> bool:
@@ -126,11 +140,12 @@ def _has_helper(path: str) -> bool:
     )
 
 
-def flags(service: Service, names: Names, host: Host) -> list[str]:
-    found = [
-        _attachment_flag(service, key, attachment, names)
-        for key, attachment in _attachments(service).items()
-    ] or [f"--network={names.namespace(service.network_mode or 'none')}"]
+async def flags(service: Service, names: Names, host: Host) -> list[str]:
+    found = []
+    for key, attachment in _attachments(service).items():
+        options = ",".join(_attachment_options(service, key, attachment))
+        found.append(f"--network={names.network(key)}{':' if options else ''}{options}")
+    found = found or [f"--network={names.namespace(service.network_mode or 'none')}"]
     # Docker publishes nothing from internal networks, so samples do not contend for the ports.
     if not all(_is_internal(key, names.project) for key in _attachments(service)):
         found += [f"--publish={_publication(port)}" for port in service.ports]
@@ -138,6 +153,12 @@ def flags(service: Service, names: Names, host: Host) -> list[str]:
         found += [f"--dns={server}" for server in service.dns]
         found += [f"--dns-search={domain}" for domain in service.dns_search]
         found += [f"--dns-option={option}" for option in service.dns_opt]
+    if not _shares_a_network(service):
+        gateway = await _gateway(service, names, host) if wants_gateway(service) else ""
+        found += [
+            f"--add-host={name}:{gateway if address == 'host-gateway' else address.strip('[]')}"
+            for name, address in service.extra_hosts
+        ]
     return found + _sysctl_flags(service, host)
 
 
@@ -145,7 +166,7 @@ def is_published(service: Service) -> bool:
     return bool(service.ports and _attachments(service))
 
 
-def _attachment_flag(service: Service, key: str, attachment: Attachment, names: Names) -> str:
+def _attachment_options(service: Service, key: str, attachment: Attachment) -> list[str]:
     known_as = [service.name, *attachment.aliases, *filter(None, [service.hostname])]
     options = [f"alias={alias}" for alias in dict.fromkeys(known_as) if key != BRIDGE]
     addresses = {
@@ -153,10 +174,7 @@ def _attachment_flag(service: Service, key: str, attachment: Attachment, names: 
         "ip6": attachment.ipv6_address,
         "mac": attachment.mac_address,
     }
-    options += [f"{name}={value}" for name, value in addresses.items() if value]
-    if any("," in option for option in options):
-        raise UnsupportedError(f"Service {service.name!r} has a network name that holds a comma.")
-    return f"--network={names.network(key)}{':' if options else ''}{','.join(options)}"
+    return options + [f"{name}={value}" for name, value in addresses.items() if value]
 
 
 def _publication(port: Port) -> str:
@@ -174,23 +192,8 @@ def _sysctl_flags(service: Service, host: Host) -> list[str]:
         if not host.rootless and not service.userns_mode:
             sysctls["net.ipv4.ping_group_range"] = "0 2147483647"
     return [
-        f"--sysctl={cli.csv_field(f'{name}={value}')}"
+        f"--sysctl={csv_field(f'{name}={value}')}"
         for name, value in {**sysctls, **service.sysctls}.items()
-    ]
-
-
-async def host_flags(service: Service, names: Names, host: Host) -> list[str]:
-    if (service.network_mode or "").startswith(("service:", "container:")):
-        if service.extra_hosts:
-            not_enforced(
-                f"`extra_hosts` of service {service.name!r} has no effect, because it shares "
-                "another container's network and hosts file. Put the entries on that one."
-            )
-        return []
-    gateway = await _gateway(service, names, host) if wants_gateway(service) else ""
-    return [
-        f"--add-host={name}:{gateway if address == 'host-gateway' else address.strip('[]')}"
-        for name, address in service.extra_hosts
     ]
 
 
@@ -208,8 +211,7 @@ async def _gateway(service: Service, names: Names, host: Host) -> str:
     if host.rootless and not host.remote:
         # A rootless bridge ends in a namespace of Podman's, not on the host.
         return _own_address()
-    (network,) = await cli.query("network", "inspect", names.network(keys[0]))
-    return str(network["subnets"][0]["gateway"])
+    return await Podman().gateway(names.network(keys[0]))
 
 
 def _is_internal(key: str, project: Project) -> bool:

@@ -1,87 +1,22 @@
 """What a container may do and touch: capabilities, security options, devices and its runtime."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 from ..._errors import UnsupportedError
+from ..._model.images import Image
+from ..._model.linux import DOCKER_CAPABILITIES, capability_name
+from ..._model.plan import ContainerSpec, is_root
 from ..._model.project import Gpus, Service
 from ..._runtime.logs import not_enforced
-from . import settings
 from .host import Host, find_program
 
-DOCKER_CAPABILITIES = frozenset(
-    {
-        "AUDIT_WRITE",
-        "CHOWN",
-        "DAC_OVERRIDE",
-        "FOWNER",
-        "FSETID",
-        "KILL",
-        "MKNOD",
-        "NET_BIND_SERVICE",
-        "NET_RAW",
-        "SETFCAP",
-        "SETGID",
-        "SETPCAP",
-        "SETUID",
-        "SYS_CHROOT",
-    }
-)
-_OTHER_CAPABILITIES = frozenset(
-    {
-        "AUDIT_CONTROL",
-        "AUDIT_READ",
-        "BLOCK_SUSPEND",
-        "BPF",
-        "CHECKPOINT_RESTORE",
-        "DAC_READ_SEARCH",
-        "IPC_LOCK",
-        "IPC_OWNER",
-        "LEASE",
-        "LINUX_IMMUTABLE",
-        "MAC_ADMIN",
-        "MAC_OVERRIDE",
-        "NET_ADMIN",
-        "NET_BROADCAST",
-        "PERFMON",
-        "SYSLOG",
-        "SYS_ADMIN",
-        "SYS_BOOT",
-        "SYS_MODULE",
-        "SYS_NICE",
-        "SYS_PACCT",
-        "SYS_PTRACE",
-        "SYS_RAWIO",
-        "SYS_RESOURCE",
-        "SYS_TIME",
-        "SYS_TTY_CONFIG",
-        "WAKE_ALARM",
-    }
-)
 _CDI_KINDS = {"nvidia": "nvidia.com/gpu", "amd": "amd.com/gpu"}
 _CDI_FOLDERS = ("/etc/cdi", "/var/run/cdi")
 
 
-def capabilities(service: Service) -> frozenset[str]:
-    """The bounding set that Docker would give."""
-    added, dropped = _named(service.cap_add), _named(service.cap_drop)
-    if "ALL" in added:
-        return (DOCKER_CAPABILITIES | _OTHER_CAPABILITIES) - dropped
-    return added if "ALL" in dropped else (DOCKER_CAPABILITIES - dropped) | added
-
-
-def _named(names: tuple[str, ...]) -> frozenset[str]:
-    return frozenset(name.upper().removeprefix("CAP_") for name in names)
-
-
-def is_root(user: str) -> bool:
-    return user.partition(":")[0] in ("", "0", "root")
-
-
-def flags(service: Service, user: str, host: Host) -> list[str]:
+def flags(service: Service, host: Host) -> list[str]:
     found = [
-        *(["--privileged"] if service.privileged else _capability_flags(service, user, host)),
+        *(["--privileged"] if service.privileged else []),
         *(f"--security-opt={_security_option(option)}" for option in service.security_opt),
         *(f"--device={device}" for device in service.devices),
         *(f"--device={device}" for gpus in service.gpus for device in _cdi_devices(gpus, host)),
@@ -93,16 +28,16 @@ def flags(service: Service, user: str, host: Host) -> list[str]:
     return found
 
 
-def _capability_flags(service: Service, user: str, host: Host) -> list[str]:
+def capability_flags(spec: ContainerSpec[Image], host: Host) -> list[str]:
     """Podman, unlike Docker, gives a user other than root whatever --cap-add names.
 
     So the set goes in our settings as the default, and flags serve only for a remote server.
     """
-    wanted = capabilities(service)
-    if not host.remote:
+    if not host.remote or spec.service.privileged:
         return []
-    given = _named(tuple(filter(None, host.info["host"]["security"]["capabilities"].split(","))))
-    added = wanted - given if is_root(user) else wanted - given - DOCKER_CAPABILITIES
+    listed = host.info["host"]["security"]["capabilities"].split(",")
+    wanted, given = spec.capabilities, set(map(capability_name, filter(None, listed)))
+    added = wanted - given if is_root(spec.user) else wanted - given - DOCKER_CAPABILITIES
     return [
         *(f"--cap-add={name}" for name in sorted(added)),
         *(f"--cap-drop={name}" for name in sorted(given - wanted)),
@@ -117,7 +52,7 @@ def _security_option(option: str) -> str:
 
 
 def _cdi_devices(gpus: Gpus, host: Host) -> list[str]:
-    folders = (*_CDI_FOLDERS, *settings.engine_setting(host, "cdi_spec_dirs"))
+    folders = (*_CDI_FOLDERS, *host.engine_settings["cdi_spec_dirs"])
     if not host.remote and not any(any(Path(folder).glob("*")) for folder in folders):
         raise UnsupportedError(
             "A service asks for a GPU, but this host describes none to Podman: there is no CDI "
@@ -141,7 +76,7 @@ def runtime_flags(asked: str | None, host: Host) -> list[str]:
             f"A remote Podman runs everything with {host.default_runtime}, and not {runtime}.",
             remedy="Set `runtime` in containers.conf on the server.",
         )
-    if runtime in settings.engine_setting(host, "runtimes"):
+    if runtime in host.engine_settings["runtimes"]:
         return [f"--runtime={runtime}"]
     if program := find_program(runtime):
         return [f"--runtime={program}"]

@@ -1,54 +1,26 @@
 """What a running container uses, and whether it has run into a limit."""
 
-from __future__ import annotations
-
-import contextlib
 import re
-from pathlib import Path
 
-import psutil
-
-from ..._errors import EngineError
+from ..._model.engine import Stats
 from ..._model.project import Limits
-from .. import Stats
-from .client import commands as cli
-from .host import Host
+from ..._runtime.paths import read_if_there
+from .client import Podman
+from .host import CGROUPS, Host
 
-_CGROUPS = Path("/sys/fs/cgroup")
 # What the runtime needs, in threads and in bytes, to start one more process in a container.
 _SPARE_PIDS = 8
 _SPARE_MEMORY = 8 * 1024**2
 
 
 async def of_cgroup(container: str, limits: Limits) -> Stats:
-    row = await cli.query("stats", "--no-stream", "--format={{json .ContainerStats}}", container)
+    row = await Podman().stats(container)
     return Stats(
         memory_bytes=row["MemUsage"],
         memory_limit_bytes=limits.memory,
         cpu_seconds=row["CPUNano"] / 1e9,
         pids=row["PIDs"],
     )
-
-
-def of_processes(init_pid: int) -> Stats:
-    """For a container with no cgroup: the sum over its pid namespace. Shared pages count twice."""
-
-    def namespace(pid: int) -> Path:
-        return Path(f"/proc/{pid}/ns/pid").readlink()
-
-    try:
-        own = namespace(init_pid)
-    except OSError as error:
-        raise EngineError(f"Cannot find the container's processes: {error.strerror}.") from error
-    memory, seconds, pids = 0, 0.0, 0
-    for pid in psutil.pids():
-        with contextlib.suppress(OSError, psutil.Error):
-            if namespace(pid) == own:
-                process = psutil.Process(pid)
-                memory += process.memory_info().rss
-                seconds += sum(process.cpu_times()[:4])  # its own, and its reaped children's
-                pids += process.num_threads()
-    return Stats(memory_bytes=memory, memory_limit_bytes=None, cpu_seconds=seconds, pids=pids)
 
 
 def out_of_memory(limits: Limits) -> str:
@@ -78,18 +50,11 @@ async def exhausted(host: Host, container_id: str, pid: int, limits: Limits) -> 
 def _counters(container_id: str, pid: int) -> str:
     """Lines of "FILE NAME COUNT" from the container's cgroups, of either version."""
     found = []
-    for line in _lines(Path(f"/proc/{pid}/cgroup")):
+    for line in read_if_there(f"/proc/{pid}/cgroup").splitlines():
         _, controller, path = line.split(":", 2)
         # The limits are on the cgroup named for the container; crun puts processes below it.
-        own = re.match(rf"/(.*{container_id}[^/]*)", path)
-        for file in ("pids.events", "memory.events", "memory.oom_control") if own else ():
-            assert own
-            found += [f"{file} {each}" for each in _lines(_CGROUPS / controller / own[1] / file)]
+        if own := re.match(rf"/(.*{container_id}[^/]*)", path):
+            for file in ("pids.events", "memory.events", "memory.oom_control"):
+                counts = read_if_there(CGROUPS / controller / own[1] / file)
+                found += [f"{file} {each}" for each in counts.splitlines()]
     return "\n".join(found)
-
-
-def _lines(path: Path) -> list[str]:
-    try:
-        return path.read_text().splitlines()
-    except OSError:
-        return []

@@ -1,7 +1,5 @@
 """Gets variables to podman without putting their values on a command line."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -19,15 +17,15 @@ _STEERS_PODMAN = re.compile(
 
 
 @dataclass(frozen=True)
-class Carried:
+class Invocation:
     """Flags, and the stdin and the environment that they point podman to."""
 
-    flags: list[str]
+    flags: tuple[str, ...]
     stdin: bytes | None = field(default=None, repr=False)
     env: Mapping[str, str] = field(default_factory=dict, repr=False)
 
 
-def for_container(variables: Mapping[str, str]) -> Carried:
+def for_container(variables: Mapping[str, str]) -> Invocation:
     lines, inherited = [], {}
     for name, value in variables.items():
         line = f"{name}={value}".encode(errors="surrogateescape")
@@ -44,14 +42,14 @@ def for_container(variables: Mapping[str, str]) -> Carried:
     flags = [f"--env={name}" for name in inherited]
     if lines:
         flags.append("--env-file=/dev/stdin")
-    return Carried(flags, b"".join(lines) or None, inherited)
+    return Invocation(tuple(flags), b"".join(lines) or None, inherited)
 
 
-def for_build(arguments: Mapping[str, str]) -> Carried:
+def for_build(arguments: Mapping[str, str]) -> Invocation:
     """Names such as PATH must go on the command line: Podman 4.3 has no file for them."""
     inherited = {k: v for k, v in arguments.items() if not _STEERS_PODMAN.fullmatch(k)}
     flags = [
         f"--build-arg={name}" if name in inherited else f"--build-arg={name}={value}"
         for name, value in arguments.items()
     ]
-    return Carried(flags, env=inherited)
+    return Invocation(tuple(flags), env=inherited)

@@ -1,293 +1,270 @@
-"""The one way to run podman: traced, bounded, in a private folder, and known to the reaper."""
-
-from __future__ import annotations
+"""Podman's commands. Each raises `PodmanError` if it fails."""
 
 import asyncio
 import collections
 import contextlib
-import functools
 import json
 import os
-import shlex
 import shutil
-import signal
 import subprocess
-import tempfile
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
-from ...._errors import EngineError
+from ...._errors import EngineError, host_errors
+from ...._model.engine import LOGIN_SHELL, Progress, Stream
 from ...._runtime import reaper
-from ...._runtime.loop import background, mark_seen, uninterrupted
-from ...._runtime.trace import trace
-from .. import resources
-from . import in_flight
+from ...._runtime.processes import Result
+from ...._runtime.redact import hiding
+from ...._runtime.spawning import socket_pair
+from ...._runtime.tasks import shielded
+from .address import StoreAddress
+from .failures import DOCTOR, Cause, PodmanError, causes_of, fault_of_stream
+from .in_flight import MARK, is_builder_of, settle
+from .runner import Runner
 
-DEFAULT_TIMEOUT = 600.0
-_CANCELLED_GRACE = 30.0
 _LOG_LINES = 30
-# Podman says this of the argument that marks a build as ours.
-_UNUSED_ARGUMENTS = "build args were not consumed"
-_QUIET = {"PODMAN_IGNORE_CGROUPSV1_WARNING": "1"}
-DOCTOR = "Run `dash-sandboxes doctor` to check this host."
+_LOG_SECONDS = 60.0
+_CLIENT_EXIT_WAIT = 5.0
 
 
-@dataclass(frozen=True)
-class Result:
-    returncode: int
-    stdout: str
-    stderr: str = field(repr=False)
-    hide: Callable[[str], str] = str
+class Podman(Runner):
+    async def info(self) -> Any:
+        return await self._query("info", "--format=json", timeout=120)
 
-    @property
-    def ok(self) -> bool:
-        return self.returncode == 0
+    async def exists(self, kind: str, name: str) -> bool:
+        result = await self._run(kind, "exists", name, check=False, repeatable=True)
+        if result.returncode not in (0, 1):
+            raise PodmanError.of([kind, "exists"], result)
+        return result.ok
 
-    @property
-    def complaint(self) -> str:
-        """What podman said was wrong, without secrets or the warnings before it."""
-        text = self.stderr.strip()
-        _, marker, error = ("\n" + text).partition("\nError: ")
-        return self.hide(error if marker else text) or f"exit code {self.returncode}"
+    async def listing(self, kind: str, label: str) -> list[dict[str, Any]]:
+        """The containers, images, networks or volumes that have this "KEY=VALUE"."""
+        command = {"container": ["ps", "--all"], "image": ["images"]}.get(kind, [kind, "ls"])
+        args = (*command, f"--filter=label={label}", "--format=json")
+        for _ in range(3):  # it can fail when something in it is removed meanwhile
+            with contextlib.suppress(PodmanError):
+                return await self._query(*args) or []
+            await asyncio.sleep(0.1)
+        return await self._query(*args) or []
 
+    async def create(self, kind: str, name: str, flags: Sequence[str]) -> None:
+        """Make a network or a volume."""
+        await self._run(kind, "create", *flags, name, repeatable=True)
 
-def base_argv() -> list[str]:
-    program = shutil.which("podman")
-    if program is None:
-        raise EngineError(
-            "Podman is not installed, or not on PATH.",
-            remedy="Install Podman 4.3 or later: `apt install podman`, `dnf install podman` "
-            "or `brew install podman`.",
-        )
-    return [str(Path(program).absolute())]
+    async def remove(self, kind: str, names: Sequence[str]) -> None:
+        # --depend, or a forced removal of a network or volume, would take others' containers.
+        forced = ["rm", "--force", "--time=0", "--volumes", "--ignore"]
+        command = {"container": forced, "image": ["rmi"]}.get(kind, [kind, "rm"])
+        await self._run(*command, *names, repeatable=True)
 
+    async def gateway(self, network: str) -> str:
+        (details,) = await self._query("network", "inspect", network)
+        return str(details["subnets"][0]["gateway"])
 
-def store() -> resources.Store:
-    """What another process needs to reach the same store."""
-    return resources.Store(argv=tuple(base_argv()), env=resources.store_variables())
+    # Containers. Starting one has no timeout, since start-up has a deadline that the user can set.
 
+    async def create_container(
+        self, image: str, flags: Sequence[str], stdin: bytes | None, *, start: bool
+    ) -> str:
+        """Gives its id."""
+        # Without --passwd, Podman adds an unknown user to the image's /etc/passwd.
+        command = ["run", "--detach", "--passwd=false"] if start else ["create"]
+        return (await self._run(*command, *flags, image, input=stdin, timeout=None)).stdout.strip()
 
-async def run(
-    *args: str,
-    check: bool = True,
-    input: bytes | None = None,
-    env: Mapping[str, str] | None = None,
-    cwd: Path | None = None,
-    timeout: float | None = DEFAULT_TIMEOUT,
-    repeatable: bool = False,
-    hide: Callable[[str], str] = str,
-) -> Result:
-    """Run a short command, a few at a time. With `check`, a failure is an `EngineError`.
+    async def start(self, container: str) -> None:
+        await self._run("start", container, timeout=None)
 
-    A cancellation gives it time to finish, since a podman that is killed leaves half-made things.
-    A `repeatable` one is tried again while the database is locked. `env` adds to ours, and `hide`
-    takes secrets out of the trace and of the complaint.
-    """
+    async def stop(self, container: str, seconds: int) -> None:
+        await self._run("stop", f"--time={seconds}", container, timeout=seconds + 60)
 
-    async def attempt() -> Result:
-        with _as_file(input) as stdin, _own_tmpdir("-" in args) as tmpdir:
-            variables = {**(env or {}), **tmpdir}
-            async with running(args, stdin=stdin, env=variables, cwd=cwd, hide=hide) as process:
-                async with asyncio.timeout(timeout):
-                    return await result_of(process, hide)
+    async def unpack(
+        self, archive: bytes, container: str, folder: str = "/", *, to_user: bool = False
+    ) -> None:
+        """It makes missing parents. `to_user` gives the files to the container's user."""
+        owner = f"--archive={str(to_user).lower()}"
+        await self._run("cp", owner, "-", f"{container}:{folder}", input=archive)
 
-    for pause in (0.1, 0.5, 2.0, None):
-        async with _slots(asyncio.get_running_loop()):
+    async def require_runnable(self, container: str, program: str) -> None:
+        """Run it with no arguments. It may then fail, as long as it has started."""
+        result = await self._run("exec", "--workdir=/", container, program, check=False)
+        if result.returncode >= 125:  # podman's own codes
+            raise PodmanError.of(["exec"], result)
+
+    async def inspect(self, container: str) -> Any:
+        """What podman knows of a container, or None if it has none of that name."""
+        try:
+            return (await self._query("container", "inspect", "--", container, timeout=120))[0]
+        except PodmanError as error:
+            if Cause.NO_CONTAINER in error.causes:
+                return None
+            raise
+
+    async def stats(self, container: str) -> Any:
+        template = "--format={{json .ContainerStats}}"
+        return await self._query("stats", "--no-stream", template, container)
+
+    async def wait(self, container: str) -> int:
+        result = await self._run_at_once("wait", "--interval=50ms", container, timeout=None)
+        if not result.ok or not result.stdout.strip().lstrip("-").isdigit():
+            raise PodmanError.of(["wait"], result)
+        return int(result.stdout)
+
+    async def last_lines(self, container: str, *, may_be_huge: bool) -> str:
+        # --tail drops a last line that has no newline, so use it only where we must.
+        args = ("logs", *([f"--tail={_LOG_LINES}"] if may_be_huge else []), container)
+        result = await self._run_at_once(*args, stderr=subprocess.STDOUT, timeout=_LOG_SECONDS)
+        return "\n".join(result.stdout.rstrip().splitlines()[-_LOG_LINES:]) if result.ok else ""
+
+    async def open_stream(
+        self, container: str, guest: str, user: str | None, secrets: Mapping[str, str], direct: bool
+    ) -> Stream:
+        """Start the program `guest`, on a socket of its own if `direct`, and else on stdio."""
+        args = ["exec", "--workdir=/", *([f"--user={user}"] if user else [])]
+        if direct:
+            args += ["--detach", "--preserve-fds=1", container, guest, "serve", "3"]
+        else:
+            # Podman holds back a lone Ctrl-P, its detach key, and a remote one always does.
+            args += ["--interactive", container, guest, "serve", "0", "escaped"]
+        ours, theirs = socket_pair()
+        with theirs, contextlib.ExitStack() as on_failure:
+            on_failure.callback(ours.close)
+            end = theirs.fileno()
+            stdout = subprocess.DEVNULL if direct else end
+            client = await self._start(*args, stdin=end, stdout=stdout, stdin_as_fd3=direct)
+            on_failure.pop_all()
+
+        async def finish() -> str:
             try:
-                result = await _patiently(attempt())
-            except TimeoutError:
-                raise EngineError(
-                    f"`{_summary(args)}` did not finish in {timeout:g} s.", remedy=DOCTOR
-                ) from None
-        if result.ok or not (repeatable and pause and "database is locked" in result.stderr):
-            break
-        await asyncio.sleep(pause)
-    if check and not result.ok:
-        raise failure(args, result)
-    return result
+                if not await client.exits_within(_CLIENT_EXIT_WAIT):
+                    return ""
+                with hiding(secrets.items()):
+                    return fault_of_stream(await client.result(), user, direct=direct)
+            finally:
+                await client.end()
+
+        return Stream(socket=ours, finish=finish, direct=direct, escaped=not direct)
+
+    # Images
+
+    async def image_names(self) -> list[str]:
+        result = await self._run("images", "--format={{.Repository}}:{{.Tag}}", repeatable=True)
+        return [name for name in result.stdout.split() if "<none>" not in name]
+
+    async def inspect_images(self, names: Sequence[str]) -> Any:
+        """Those that the store has, in the order given."""
+        result = await self._run("image", "inspect", *names, check=False, repeatable=True)
+        found = _json_of(result) or []
+        if not found and Cause.NO_IMAGE not in causes_of(result):
+            raise PodmanError.of(["image", "inspect"], result)
+        return found
+
+    async def commit(self, container: str, image: str, changes: list[str], *, pause: bool) -> str:
+        """Gives the new image's id."""
+        # Docker's format also records the container's settings, values and all.
+        flags = ["--quiet", "--format=oci", f"--pause={str(pause).lower()}"]
+        flags += [f"--change={change}" for change in changes]
+        with contextlib.ExitStack() as tickets:
+            tickets.callback(StoreAddress.current().watch().release)
+            return (
+                await self._run("commit", *flags, container, image, timeout=None)
+            ).stdout.strip()
+
+    async def import_image(self, archive: bytes, image: str) -> None:
+        await self._run("import", "--quiet", "-", image, input=archive)
+
+    async def save(self, image: str, archive: Path) -> None:
+        flags = ("--quiet", "--format=docker-archive", f"--output={archive}")
+        await self._run("save", *flags, image, timeout=None)
+
+    async def load(self, archive: Path) -> None:
+        await self._run("load", "--quiet", f"--input={archive}", timeout=None)
+
+    async def pull(self, image: str, platform: str | None, progress: Progress) -> None:
+        flags = [f"--platform={platform}"] if platform else []
+        await self._follow(lambda _: ["pull", *flags, image], progress)
+
+    async def build(self, context: str, flags: Sequence[str], progress: Progress) -> None:
+        def args(mark: str) -> list[str]:
+            # Working containers take no labels, but record this. Being unused, it spoils no cache.
+            return ["build", "--force-rm", f"--build-arg={MARK}={mark}", *flags, context]
+
+        await self._follow(args, progress)
+
+    async def remove_builders(self, owner: str) -> None:
+        """Remove the working containers that a build leaves when it is killed between steps."""
+        flags = ("--all", "--external", "--format={{.ID}} {{.Command}}", "--no-trunc")
+        lines = (await self._run("ps", *flags, repeatable=True)).stdout.splitlines()
+        if builders := [line.split()[0] for line in lines if line.endswith(" buildah")]:
+            store = (await self.info())["store"]
+            folder = Path(store["graphRoot"], f"{store['graphDriverName']}-containers")
+            if ours := [name for name in builders if is_builder_of(owner, folder / name)]:
+                await self._run("rm", "--force", "--ignore", *ours, repeatable=True)
+
+    async def _follow(self, args_for: Callable[[str], list[str]], progress: Progress) -> None:
+        """Run a build or a pull under a mark of its own, by which a cancellation ends it."""
+        suffix = os.urandom(6).hex()
+        mark = f"{reaper.run_id()}/{suffix}"
+        # Podman unpacks whole layers here, which is why its own default is not /tmp.
+        folder = Path(os.environ.get("TMPDIR") or "/var/tmp", f"dash-sandboxes-{suffix}").absolute()
+        args, tail = args_for(mark), collections.deque[str](maxlen=_LOG_LINES)
+
+        def on_line(line: str) -> None:
+            if "build args were not consumed" not in line:  # it says so of our mark
+                tail.append(line)
+                progress(line)
+
+        async def stop() -> None:
+            await settle(mark)
+            with contextlib.suppress(EngineError):
+                await Podman().remove_builders(mark)
+
+        ticket, folder_ticket = StoreAddress.current().watch(), reaper.remove_path(folder)
+        try:
+            with host_errors(f"make {folder}", "Set TMPDIR to a folder with room for an image."):
+                folder.mkdir(mode=0o700)
+            result = await self._run_at_once(
+                *args,
+                env={MARK: mark, "TMPDIR": str(folder)},
+                stderr=subprocess.STDOUT,
+                timeout=None,
+                on_line=on_line,
+                on_cancel=stop,
+            )
+        finally:
+            ticket.release()
+            await shielded(asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True))
+            if not folder.exists():
+                folder_ticket.release()
+        if not result.ok:
+            raise PodmanError.of(args, Result(result.returncode, "", "\n".join(tail)))
+
+    async def _query(self, *args: str, timeout: float = 600) -> Any:
+        """Run a command that changes nothing and prints JSON."""
+        return _json_of(await self._run(*args, repeatable=True, timeout=timeout))
 
 
-async def _patiently(work: Coroutine[Any, Any, Result]) -> Result:
-    task = background(work)
+def _json_of(result: Result) -> Any:
     try:
-        return await asyncio.shield(task)
-    except asyncio.CancelledError:
-        asyncio.get_running_loop().call_later(_CANCELLED_GRACE, task.cancel)
-        await uninterrupted(asyncio.wait([task]))
-        mark_seen(task)
-        raise
-
-
-async def output(args: Sequence[str]) -> str:
-    """`run` in the shape that `resources` takes. It needs no probe of the host."""
-    return (await run(*args, repeatable=True)).stdout
-
-
-async def query(*args: str) -> Any:
-    """Run a command that changes nothing and prints JSON."""
-    return parse(await run(*args, repeatable=True))
-
-
-def parse(result: Result) -> Any:
-    try:
-        return json.loads(result.stdout)
+        return json.loads(result.stdout.strip() or "null")
     except ValueError:
         raise EngineError(
             f"Podman printed something other than JSON: {result.stdout[:200]!r}", remedy=DOCTOR
         ) from None
 
 
+def shell_command(
+    container: str, user: str | None, working_dir: str | None, *, terminal: bool = True
+) -> tuple[str, ...]:
+    """The command that lets a person in."""
+    flags = [
+        "-it" if terminal else "-i",
+        *(["-w", working_dir] if working_dir else []),
+        *(["--user", user] if user else []),
+    ]
+    return ("podman", "exec", *flags, container, "sh", "-c", LOGIN_SHELL)
+
+
 def csv_field(text: str) -> str:
     """For the flags that podman reads as a line of CSV."""
     return '"' + text.replace('"', '""') + '"' if set(text) & set(',"\n') else text
-
-
-def failure(args: Sequence[str], result: Result) -> EngineError:
-    return EngineError(f"`{_summary(args)}` failed: {result.complaint}", remedy=DOCTOR)
-
-
-async def follow(
-    job: in_flight.LongCommand,
-    *args: str,
-    on_line: Callable[[str], None],
-    env: Mapping[str, str] | None = None,
-    hide: Callable[[str], str] = str,
-) -> Result:
-    """Run a build or a pull, which cancellation ends. `stderr` holds the end of its log."""
-    tail: collections.deque[str] = collections.deque(maxlen=_LOG_LINES)
-    env = {**(env or {}), **job.env}
-    ticket = resources.watch(store())
-    try:
-        with job:
-            async with running(args, stderr=subprocess.STDOUT, env=env, hide=hide) as process:
-                try:
-                    async for line in _lines(process):
-                        if _UNUSED_ARGUMENTS not in line:
-                            tail.append(hide(line))
-                            on_line(tail[-1])
-                    return Result(await process.wait(), "", "\n".join(tail))
-                except BaseException:
-                    with contextlib.suppress(EngineError):
-                        await uninterrupted(job.stop())
-                    raise
-    finally:
-        ticket.release()
-
-
-async def _lines(process: asyncio.subprocess.Process) -> AsyncIterator[str]:
-    assert process.stdout
-    while not process.stdout.at_eof():
-        with contextlib.suppress(ValueError):  # a line too long for the buffer, which drops it
-            if line := await process.stdout.readline():
-                yield line.decode(errors="replace").rstrip()
-
-
-@contextlib.asynccontextmanager
-async def running(
-    args: Sequence[str],
-    *,
-    stdin: int | IO[bytes] = subprocess.DEVNULL,
-    stdout: int = subprocess.PIPE,
-    stderr: int = subprocess.PIPE,
-    stdin_as_fd3: bool = False,
-    env: Mapping[str, str] | None = None,
-    cwd: Path | None = None,
-    hide: Callable[[str], str] = str,
-) -> AsyncIterator[asyncio.subprocess.Process]:
-    """A podman process, which is ended and reaped on the way out."""
-    argv = [*base_argv(), *args]
-    if stdin_as_fd3:
-        # Python can choose a child's descriptor numbers only in a hook that is unsafe with threads.
-        argv = ["/bin/sh", "-c", 'exec "$@" 3<&0 </dev/null', "sh", *argv]
-    with trace("Podman", shlex.join(["podman", *map(hide, args)])):
-        try:
-            process = await asyncio.create_subprocess_exec(
-                *argv,
-                stdin=stdin,
-                stdout=stdout,
-                stderr=stderr,
-                env={**os.environ, **_QUIET, **in_flight.mark(), **(env or {})},
-                # After an out-of-memory kill, podman's monitor drops a file named `oom` here.
-                cwd=cwd or reaper.temp_dir(),
-                # Ctrl-C is for us to handle: it would stop podman half way.
-                start_new_session=True,
-            )
-        except OSError as error:
-            raise EngineError(f"Cannot run podman: {error.strerror}.", remedy=DOCTOR) from error
-        try:
-            yield process
-        finally:
-            if process.returncode is None:
-                await uninterrupted(_end(process))
-
-
-async def result_of(
-    process: asyncio.subprocess.Process, hide: Callable[[str], str] = str
-) -> Result:
-    stdout, stderr = await process.communicate()
-    return Result(
-        await process.wait(),
-        (stdout or b"").decode(errors="replace"),
-        (stderr or b"").decode(errors="replace"),
-        hide,
-    )
-
-
-async def _end(process: asyncio.subprocess.Process) -> None:
-    for number in (signal.SIGTERM, signal.SIGKILL):
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(process.pid, number)
-        with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(process.wait(), 3)
-            return
-
-
-@contextlib.contextmanager
-def _as_file(data: bytes | None) -> Iterator[int | IO[bytes]]:
-    """A file with no name, which podman can open again as /dev/stdin."""
-    if data is None:
-        yield subprocess.DEVNULL
-        return
-    with contextlib.ExitStack() as stack:
-        with _temporary_space():
-            file = stack.enter_context(tempfile.TemporaryFile(dir=reaper.temp_dir()))
-            file.write(data)
-            file.seek(0)
-        yield file
-
-
-@contextlib.contextmanager
-def _own_tmpdir(needed: bool) -> Iterator[dict[str, str]]:
-    """Podman copies an archive that it reads from "-" into TMPDIR, and leaves it there."""
-    if not needed:
-        yield {}
-        return
-    with _temporary_space():
-        folder = tempfile.TemporaryDirectory(dir=reaper.temp_dir(), ignore_cleanup_errors=True)
-    with folder:
-        yield {"TMPDIR": folder.name}
-
-
-@contextlib.contextmanager
-def _temporary_space() -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise EngineError(
-            f"Cannot write a temporary file: {error.strerror}.",
-            remedy="Set TMPDIR to a folder with free space.",
-        ) from error
-
-
-@functools.cache
-def _slots(_: asyncio.AbstractEventLoop) -> asyncio.Semaphore:
-    """Podman's processes share locks, so more at once only starve each other."""
-    return asyncio.Semaphore(min(max(4 * (os.cpu_count() or 1), 8), 32))
-
-
-def _summary(args: Sequence[str]) -> str:
-    words = [word for word in args if not word.startswith("-")]
-    nouns = ("container", "image", "network", "volume")
-    return " ".join(["podman", *words[: 2 if words and words[0] in nouns else 1]])

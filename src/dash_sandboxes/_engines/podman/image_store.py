@@ -1,0 +1,67 @@
+"""What this process knows of one host's images, whether pulled, built or saved."""
+
+import asyncio
+import functools
+import graphlib
+
+from ..._errors import ImageError
+from ..._model.engine import BuildMode, Progress
+from ..._model.project import Project, Service
+from .builds import Builds
+from .host import Host
+from .images import Images, PodmanImage
+from .snapshots import Snapshots
+
+
+class ImageStore:
+    def __init__(self, host: Host) -> None:
+        self.host = host
+        self._images = Images(host)
+        self._builds = Builds(host, self._images)
+        self.snapshots = Snapshots(host, self._images)
+
+    async def images_of(
+        self, project: Project, mode: BuildMode, runtime: str | None, progress: Progress
+    ) -> dict[str, PodmanImage]:
+        """Each service's image, built or pulled if need be."""
+        services = project.services
+        found: dict[str, PodmanImage] = {}
+        # One by one and before any pull, since a service may use what another builds.
+        needs = {name: list(service.depends_on) for name, service in services.items()}
+        for name in graphlib.TopologicalSorter(needs).static_order():
+            if mode != "never" and name in services and services[name].build:
+                found[name] = await self._builds.get(
+                    services[name], force=mode == "force", runtime=runtime, progress=progress
+                )
+        rest = [name for name in services if name not in found]
+        outcomes = await asyncio.gather(
+            *(self._existing(services[name], progress) for name in rest), return_exceptions=True
+        )
+        missing = []
+        for name, outcome in zip(rest, outcomes, strict=True):
+            if isinstance(outcome, ImageError):
+                missing.append(outcome)
+            elif isinstance(outcome, BaseException):
+                raise outcome
+            else:
+                found[name] = outcome
+        if missing:
+            problems = dict.fromkeys(error.problem for error in missing)
+            raise ImageError("\n".join(problems), remedy=missing[0].remedy) from missing[0]
+        return found
+
+    async def _existing(self, service: Service, progress: Progress) -> PodmanImage:
+        if service.image is None:
+            raise ImageError(
+                f"Service {service.name!r} has no `image`, so it has no prebuilt one to use.",
+                remedy="Add `image:` beside its `build:`, and build or load that image.",
+            )
+        policy = "never" if service.build else service.pull_policy.replace("build", "missing")
+        return await self._images.get(service.image, service.platform, policy, progress)
+
+    def forget(self, image_id: str) -> None:
+        self._images.forget(image_id)
+        self._builds.forget(image_id)
+
+
+store_of = functools.cache(ImageStore)
