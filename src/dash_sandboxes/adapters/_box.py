@@ -3,18 +3,15 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import errno
 import posixpath
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from .._errors import CommandTimeoutError, EndpointError, EngineError, SandboxLostError
 from .._library import Sandbox
 from .._loading.resolve import Resolved
-from .._model.project import Project
 from .._runtime.logs import warn_once
 
 # The harnesses keep all output and have no word for "cut", so this is well above Inspect's limit.
@@ -34,11 +31,6 @@ class Outcome:
     code: int | None
     stdout: str = ""
     stderr: str = ""
-
-
-def with_default_service(project: Project, **changes: Any) -> Project:
-    service = dataclasses.replace(project.services[project.default], **changes)
-    return dataclasses.replace(project, services={**project.services, project.default: service})
 
 
 class HarnessBox:
@@ -116,7 +108,7 @@ class HarnessBox:
         return False
 
     @contextlib.contextmanager
-    def copying(self, host_errors: Sequence[int] = _HOST_ERRORS) -> Iterator[None]:
+    def copying(self, errnos_of_host: Sequence[int] = _HOST_ERRORS) -> Iterator[None]:
         """`watching`, for file calls."""
         with self.watching():
             try:
@@ -125,7 +117,7 @@ class HarnessBox:
                 # What a failed `docker cp` raises in each harness, and so what scorers catch.
                 raise RuntimeError(str(error)) from error
             except OSError as error:
-                if error.errno not in host_errors:
+                if error.errno not in errnos_of_host:
                     raise
                 # Scorers read an OSError as "the sandbox wrote no such file".
                 raise EngineError(

@@ -1,5 +1,6 @@
-"""Serve a sandbox over Stella's bridge protocol, and the errors of both its ends."""
+"""Serve a sandbox over Stella's bridge protocol, read a binding, and catch the errors."""
 
+from ._protocol.binding import Binding, load_binding
 from ._protocol.errors import (
     BindingInUseError,
     BridgeError,
@@ -11,6 +12,7 @@ from ._protocol.errors import (
 from ._server import BridgeServer
 
 __all__ = [
+    "Binding",
     "BindingInUseError",
     "BridgeError",
     "BridgeLostError",
@@ -18,4 +20,5 @@ __all__ = [
     "InvalidBindingError",
     "NoBindingError",
     "NonceMismatchError",
+    "load_binding",
 ]

@@ -4,10 +4,10 @@
 """
 
 from ._builtin.lua import CONTAINERFILE
-from ._core import SandboxToolCore
 from ._ledger import LedgerError
 from ._policy import SandboxToolPolicy
-from ._report import build_sandbox_tool_core_eval
+from ._report import build_sandbox_tool_core_eval, build_sdk_inventory
+from ._tool_core import SandboxToolCore
 from ._verify import LedgerSummary, read_ledger, verify_ledger
 
 __all__ = [
@@ -17,6 +17,7 @@ __all__ = [
     "SandboxToolCore",
     "SandboxToolPolicy",
     "build_sandbox_tool_core_eval",
+    "build_sdk_inventory",
     "read_ledger",
     "verify_ledger",
 ]

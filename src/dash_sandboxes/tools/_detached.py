@@ -9,8 +9,7 @@ from collections.abc import AsyncIterable
 from typing import Any
 
 from .._errors import SandboxError
-from .._library import Process
-from .._runtime.loop import background, uninterrupted
+from .._runtime.tasks import Tasks, shielded
 from ._folder import Folder
 from ._refusals import Refusal
 
@@ -21,25 +20,22 @@ _PAUSE = 0.05
 class Detached:
     """The host copies the output, so that the image needs no shell and the files have a cap."""
 
-    def __init__(self, folder: Folder, process: Process, paths: list[str], limit: int) -> None:
+    def __init__(self, folder: Folder, limit: int) -> None:
         self._folder = folder
-        self._process = process
-        self._paths = paths
         self._limit = limit
-        self._returncode: int | None = None
-        self._task = background(self._follow())
-
-    @classmethod
-    async def start(cls, folder: Folder, argv: list[str], limit: int) -> Detached:
         stem = f".detached-{secrets.token_hex(4)}"
-        paths = [f"{stem}.stdout", f"{stem}.stderr"]
+        self._paths = [f"{stem}.stdout", f"{stem}.stderr"]
+        self._returncode: int | None = None
+
+    async def start(self, argv: list[str], parent: Tasks) -> None:
         try:
-            for path in paths:
-                await folder.write(path, b"")
-            return cls(folder, await folder.box.spawn(argv), paths, limit)
+            for path in self._paths:
+                await self._folder.write(path, b"")
+            self._process = await self._folder.box.spawn(argv)
         except BaseException:
-            await uninterrupted(folder.discard(*paths))
+            await shielded(self._folder.discard(*self._paths))
             raise
+        self._task = parent.start(self._follow())
 
     @property
     def running(self) -> bool:
@@ -53,10 +49,6 @@ class Detached:
             "running": self.running,
             "returncode": self._returncode,
         }
-
-    async def abandon(self) -> None:
-        self._task.cancel()
-        await asyncio.wait([self._task])
 
     async def _follow(self) -> None:
         # Nobody waits on this task. Whatever broke the sandbox, its next call reports.

@@ -7,11 +7,12 @@ import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from .._engines import Snapshot, open_engine
+from .._core.deployed import snapshot_store
 from .._errors import SandboxError
 from .._library import temporary_snapshot
+from .._model.engine import Snapshot
 from .._runtime.logs import logger
-from .._runtime.loop import finish_all, uninterrupted
+from .._runtime.tasks import Tasks, finish_all, shielded
 from ._detached import Detached
 from ._folder import Folder
 from ._launcher import Launcher
@@ -30,13 +31,13 @@ class Environment:
     folder: Folder
     running: bool = True
     detached: list[Detached] = field(default_factory=list)
+    tasks: Tasks = field(default_factory=Tasks)
     calls: set[asyncio.Future[None]] = field(default_factory=set)
     spawning: asyncio.Lock = field(default_factory=asyncio.Lock)
 
     async def end(self) -> None:
         self.running = False
-        for command in self.detached:
-            await command.abandon()
+        await self.tasks.close()
         await self.folder.box.stop()
 
 
@@ -112,15 +113,15 @@ class Environments:
             except BaseException:
                 environment.running = True
                 raise
-            await uninterrupted(environment.end())
+            await shielded(environment.end())
             return stop_snapshot(name)
 
     async def close(self) -> None:
         await finish_all(*(each.end() for each in self.by_name.values()))
         while self._images:
-            engine = await open_engine(self._launcher.config)
+            store = await snapshot_store(self._launcher.config)
             try:
-                await engine.delete_snapshot(self._images.pop().name)
+                await store.delete_snapshot(self._images.pop().name)
             except SandboxError as error:
                 logger.warning("A snapshot stays until this process ends. %s", error)
 

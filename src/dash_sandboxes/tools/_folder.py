@@ -10,16 +10,16 @@ import asyncio
 import contextlib
 import errno
 import os
-import secrets
 from collections.abc import AsyncIterator, Iterator, Mapping
 from pathlib import PurePosixPath
-from typing import cast
 
 from .._channel.session import GuestSession
+from .._core.drafts import draft_beside, write_by_rename
+from .._core.sandbox import session_of
 from .._errors import SandboxError
-from .._library import Sandbox, session_of
+from .._library import Sandbox
 from .._model.session import FileInfo
-from .._runtime.loop import uninterrupted
+from .._runtime.tasks import shielded
 from ._refusals import Refusal, quoted
 
 
@@ -36,17 +36,18 @@ def _escape_by_link(path: str) -> Refusal:
 
 
 class Folder:
-    def __init__(self, box: Sandbox, root: str) -> None:
+    def __init__(self, box: Sandbox, session: GuestSession, root: str) -> None:
         self.box = box
         self.root = PurePosixPath(root)
         # One write's undoing must not remove a parent folder that another is about to use.
         self.writing = asyncio.Lock()
-        self._session = cast(GuestSession, session_of(box))
+        self._session = session
 
     @classmethod
     async def open(cls, box: Sandbox) -> Folder:
-        session = cast(GuestSession, session_of(box))
-        return cls(box, await session.real_path(box.working_dir, user=None))
+        session = session_of(box)
+        assert isinstance(session, GuestSession)  # a tool core refuses a bridge
+        return cls(box, session, await session.real_path(box.working_dir, user=None))
 
     async def read(self, path: str, limit: int) -> str:
         with _naming(path):
@@ -74,8 +75,8 @@ class Folder:
                     raise OSError(errno.EINVAL, "Not a regular file")
                 # Without setuid and setgid, which a write in place would also clear.
                 mode = old.mode & 0o777 if old and old.mode is not None else None
-                async with self._staged(target, replacing=bool(old)) as (draft, _):
-                    await self.box.write_file(str(draft), data, mode=mode)
+                async with self._undoing(target, replacing=bool(old)):
+                    await write_by_rename(self._session, str(target), data, user=None, mode=mode)
 
     async def create_tree(self, path: str, files: Mapping[PurePosixPath, bytes]) -> None:
         """Make a new folder with all of these files, or leave all as it was."""
@@ -84,11 +85,13 @@ class Folder:
                 target = await self._locate(path)
                 if await self._find(target):
                     raise Refusal("already_exists", f"{quoted(path)} exists already.")
-                async with self._staged(target) as (draft, made):
+                async with self._undoing(target) as made:
+                    made.add(draft := PurePosixPath(draft_beside(str(target))))
                     await self._session.make_dirs(str(draft), user=None)
                     for name, data in files.items():
                         made.update(draft / part for part in (name, *name.parents))
                         await self.box.write_file(str(draft / name), data)
+                    await self._session.rename(str(draft), str(target), user=None)
 
     async def discard(self, *paths: str) -> None:
         """Remove files of our own, as far as that can be done."""
@@ -108,21 +111,19 @@ class Folder:
             return None
 
     @contextlib.asynccontextmanager
-    async def _staged(
+    async def _undoing(
         self, target: PurePosixPath, *, replacing: bool = False
-    ) -> AsyncIterator[tuple[PurePosixPath, set[PurePosixPath]]]:
-        """Give a draft's path, which becomes `target` in one step, and the paths to undo if not."""
-        draft = target.with_name(f".dash-draft-{secrets.token_hex(8)}")
-        made = {draft}
+    ) -> AsyncIterator[set[PurePosixPath]]:
+        """Give the paths to remove if the block fails: at first, the parents that it will make."""
+        made: set[PurePosixPath] = set()
         for parent in () if replacing else target.parents:
             if parent == self.root or await self._find(parent):
                 break
             made.add(parent)
         try:
-            yield draft, made
-            await self._session.rename(str(draft), str(target), user=None)
+            yield made
         except BaseException:
-            await uninterrupted(self._undo(made))
+            await shielded(self._undo(made))
             raise
 
     async def _undo(self, made: set[PurePosixPath]) -> None:

@@ -9,13 +9,13 @@ import secrets
 from collections.abc import AsyncIterator
 from pathlib import Path
 
-from .._engines import Snapshot, capabilities
 from .._errors import ConfigError, EngineError, StartupError
 from .._library import Sandbox
 from .._loading.resolve import Resolved, Source, resolve
 from .._model.configs import BridgeConfig, ContainerConfig, PodmanConfig
+from .._model.engine import Snapshot
 from .._model.project import Mount, Service
-from .._runtime.loop import uninterrupted
+from .._runtime.tasks import shielded
 from ._folder import Folder
 from ._policy import SandboxToolPolicy
 from ._refusals import AGENT_ERRORS
@@ -36,7 +36,6 @@ class Launcher:
         self.root = root
         self._mounted: os.stat_result | None = None
         self.config, self._project = resolved.config, resolved.project
-        self._capabilities = capabilities(self.config.provider)
         if len(self._project.services) > 1:
             raise ConfigError(
                 "A tool core takes one service: a snapshot or a fork would leave the others out.",
@@ -44,7 +43,7 @@ class Launcher:
             )
         service = self._project.services[self._project.default]
         self.memory_limit = service.limits.memory
-        if self.memory_limit is None and policy.memory_mb and self._capabilities.limits:
+        if self.memory_limit is None and policy.memory_mb:
             self.memory_limit = policy.memory_mb * MIB
         limits = dataclasses.replace(service.limits, memory=self.memory_limit)
         self._service = dataclasses.replace(service, limits=limits, fallback_working_dir=_WORKSPACE)
@@ -60,7 +59,7 @@ class Launcher:
         target = target or _WORKSPACE
         mount = Mount(type="bind", source=str(self.root), target=target, options=("z",))
         # Under rootless Podman the container's root is the one user who owns the caller's files.
-        user = service.user or ("0" if self._capabilities.other_users else None)
+        user = service.user or "0"
         service = dataclasses.replace(
             service, mounts=(*service.mounts, mount), working_dir=target, user=user
         )
@@ -80,11 +79,7 @@ class Launcher:
         )
 
     async def environment(self, snapshot: Snapshot | None) -> Folder:
-        service = self._service
-        if snapshot:
-            service = dataclasses.replace(
-                service, image=snapshot.image, build=None, pull_policy="never"
-            )
+        service = self._service.on_image(snapshot.image) if snapshot else self._service
         async with self._starting(service) as folder:
             if not snapshot:
                 await _check_not_mounted(folder)
@@ -98,7 +93,7 @@ class Launcher:
             await box.start()
             yield await Folder.open(box)
         except BaseException as error:
-            await uninterrupted(box.stop())
+            await shielded(box.stop())
             if isinstance(error, AGENT_ERRORS):
                 # No call has run in this container yet, so this is no answer to one.
                 raise StartupError(f"The sandbox failed as it started: {error}") from error

@@ -17,6 +17,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import anyio
+
 from .._errors import EngineError
 
 FORMAT_VERSION = 1
@@ -79,18 +81,26 @@ class Ledger:
         self._lock = threading.Lock()
         self.catch_up(create=True)
 
-    def append(self, record: Mapping[str, object]) -> None:
-        """If this raises, the record is kept, and the next `catch_up` or `append` writes it."""
+    def owe(self, record: Mapping[str, object]) -> None:
+        """The record is kept until a `catch_up` has written it."""
         self._unwritten.append(record)
-        self.catch_up()
 
-    def catch_up(self, *, create: bool = False) -> None:
-        """Write every record that is still owed. Raises unless the ledger can take more."""
-        with self._lock, self._opened(create) as file:
+    def catch_up(self, *, create: bool = False, wait: bool = True) -> None:
+        """Write every record that is still owed. Raises unless the ledger can take more.
+
+        Without `wait`, it raises `BlockingIOError` if another thread or process is writing.
+        """
+        with self._locked(create, wait) as file:
             self._follow(file)
             while self._unwritten:
                 self._write(file, self._unwritten[0])
                 self._unwritten.popleft()
+
+    async def catch_up_async(self) -> None:
+        """A thread costs more than a line, so only a wait for the lock goes to one."""
+        with contextlib.suppress(BlockingIOError):
+            return self.catch_up(wait=False)
+        await anyio.to_thread.run_sync(self.catch_up, abandon_on_cancel=True)
 
     def flush(self) -> None:
         """Make the lines survive a power cut. Each survives a kill as soon as it is written."""
@@ -101,14 +111,16 @@ class Ledger:
             os.fsync(file)
 
     @contextlib.contextmanager
-    def _opened(self, create: bool) -> Iterator[int]:
+    def _locked(self, create: bool, wait: bool) -> Iterator[int]:
+        if not self._lock.acquire(blocking=wait):
+            raise BlockingIOError
         # Opened by name each time, so that a ledger which was moved or deleted is noticed.
         try:
             if create:
                 self.path.parent.mkdir(parents=True, exist_ok=True)
             file = os.open(self.path, os.O_RDWR | os.O_APPEND | create * os.O_CREAT, 0o600)
             try:
-                fcntl.flock(file, fcntl.LOCK_EX)
+                fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
                 yield file
             finally:
                 # A child forked meanwhile shares the descriptor, so closing might not unlock.
@@ -116,11 +128,15 @@ class Ledger:
                     fcntl.flock(file, fcntl.LOCK_UN)
                 os.close(file)
         except OSError as error:
+            if isinstance(error, BlockingIOError) and not wait:
+                raise
             raise LedgerError(
                 f"Cannot write the ledger {self.path}: {error.strerror}.",
                 remedy="No call runs until it can be written. Fix that, or give another "
                 "ledger_path.",
             ) from error
+        finally:
+            self._lock.release()
 
     def _write(self, file: int, record: Mapping[str, object]) -> None:
         line, digest = seal(

@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import inspect
 import typing
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 
+from ._context import Context
 from ._refusals import Refusal, Reply, quoted
-
-if TYPE_CHECKING:
-    from ._context import Context
 
 
 class Arguments(BaseModel):
@@ -66,7 +64,7 @@ class Tool:
     name: str
     description: str
     arguments: type[Arguments]
-    run: Callable[[Context, Any], Awaitable[Reply]]
+    run: Callable[[Context, Any], Coroutine[Any, Any, Reply]]
 
     def input_schema(self) -> dict[str, Any]:
         schema = self.arguments.model_json_schema()
@@ -86,16 +84,16 @@ class Tool:
 
 TOOLS: dict[str, Tool] = {}
 
-Run = TypeVar("Run", bound=Callable[..., Awaitable[Reply]])
+ToolFunction = TypeVar("ToolFunction", bound=Callable[..., Coroutine[Any, Any, Reply]])
 
 
-def tool(name: str) -> Callable[[Run], Run]:
+def tool(name: str) -> Callable[[ToolFunction], ToolFunction]:
     """Declare `async def run(context, args: SomeArguments) -> Reply` as a tool.
 
     Its docstring is what agents read. It returns the reply's fields but `ok`, or raises `Refusal`.
     """
 
-    def register(run: Run) -> Run:
+    def register(run: ToolFunction) -> ToolFunction:
         arguments = typing.get_type_hints(run)["args"]
         description = " ".join((inspect.getdoc(run) or "").split())
         TOOLS[name] = Tool(name, description, arguments, run)

@@ -18,9 +18,9 @@ from inspect_ai.tool import Tool, ToolDef, ToolParams
 
 from .._errors import ConfigError
 from .._loading.resolve import Source
-from ._core import SandboxToolCore
 from ._policy import SandboxToolPolicy
 from ._registry import TOOLS
+from ._tool_core import SandboxToolCore
 from ._verify import read_ledger
 
 __all__ = ["core_tools", "sample_ledger", "sample_workspace", "with_tool_core"]

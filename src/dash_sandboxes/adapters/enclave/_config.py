@@ -14,7 +14,6 @@ from ..._errors import ConfigError
 from ..._loading.resolve import Resolved, resolve
 from ..._model.configs import PodmanConfig
 from ..._model.project import Attachment, Mount, Network, Port, Volume
-from .._box import with_default_service
 
 
 def resolve_config(config: DockerSandboxConfig) -> Resolved:
@@ -32,8 +31,7 @@ def resolve_config(config: DockerSandboxConfig) -> Resolved:
         PodmanConfig,
     )
     mounts = tuple(_mount(source, how) for source, how in config.volumes.items())
-    project = with_default_service(
-        resolved.project,
+    project = resolved.project.with_default_service(
         # ms-enclave runs the image's own command, and keeps a shell or REPL alive with a terminal.
         idle=False,
         tty=True,
@@ -49,7 +47,7 @@ def resolve_config(config: DockerSandboxConfig) -> Resolved:
     named = [mount.source for mount in mounts if mount.type == "volume" and mount.source]
     project = dataclasses.replace(project, volumes={name: Volume(external=name) for name in named})
     if not built_in:
-        project = with_default_service(project, network_mode=None, networks={network: Attachment()})
+        project = project.with_default_service(network_mode=None, networks={network: Attachment()})
         project = dataclasses.replace(project, networks={network: Network(external=network)})
     return Resolved(resolved.config, project)
 

@@ -10,9 +10,9 @@ from importlib import resources
 
 import pydantic
 
-from ..._errors import SandboxLostError, StartupError
+from ..._errors import OutputLimitError, SandboxLostError, StartupError
 from ..._library import Process, Sandbox
-from ..._runtime.loop import background, uninterrupted
+from ..._runtime.tasks import Tasks, shielded
 
 # Unbuffered, so that a cell's output and its children's keep their order.
 _ENVIRONMENT = {"PYTHONIOENCODING": "utf-8:backslashreplace", "PYTHONUNBUFFERED": "1"}
@@ -39,24 +39,24 @@ class Kernel:
         self._turn = asyncio.Lock()
 
     async def start(self) -> None:
-        if complaint := await self._launch():
+        if reason := await self._launch():
             raise StartupError(
-                f"The notebook's kernel did not start: {complaint}",
+                f"The notebook's kernel did not start: {reason}",
                 remedy="The image needs python3 on its PATH.",
             )
 
     async def run(self, code: str, timeout: float) -> tuple[Cell, bool]:
         """Give the cell's outcome, and whether it timed out."""
-        async with self._turn:
+        async with self._turn, Tasks() as tasks:
             # It started once, so a failure now comes of what earlier cells did to the sandbox.
-            if self._process is None and (complaint := await self._launch()):
-                return Cell(error=f"The kernel did not restart: {complaint}"), False
-            reply = background(self._exchange(code))
+            if self._process is None and (reason := await self._launch()):
+                return Cell(error=f"The kernel did not restart: {reason}"), False
+            reply = tasks.start(self._exchange(code))
             try:
                 await asyncio.wait([reply], timeout=timeout)
             finally:  # also when the caller is cancelled
                 if timed_out := not reply.done():
-                    await uninterrupted(self._interrupt(reply))
+                    await shielded(self._interrupt(reply))
             if reply.cancelled():
                 return Cell(error=f"The cell ignored an interrupt. {_STATE_LOST}"), True
             return reply.result(), timed_out
@@ -69,21 +69,21 @@ class Kernel:
             async with asyncio.timeout(_START_TIMEOUT):
                 if await self._process.stdout.readline():
                     return None
-                complaint = (await self._process.stderr.read()).decode(errors="replace").strip()
+                reason = (await self._process.stderr.read()).decode(errors="replace").strip()
         except (OSError, SandboxLostError) as error:
-            complaint = str(error) or "it timed out"
+            reason = str(error) or "it timed out"
         except asyncio.CancelledError:
-            await uninterrupted(self._discard())
+            await shielded(self._discard())
             raise
         await self._discard()
-        return complaint or "it exited"
+        return reason or "it exited"
 
     async def _exchange(self, code: str) -> Cell:
         assert self._process
         try:
             await self._process.write(json.dumps(code).encode() + b"\n")
             return Cell.model_validate_json(await self._process.stdout.readline())
-        except (BrokenPipeError, SandboxLostError, ValueError):
+        except (BrokenPipeError, OutputLimitError, SandboxLostError, ValueError):
             await self._discard()
             return Cell(error=f"The kernel died. {_STATE_LOST}")
 

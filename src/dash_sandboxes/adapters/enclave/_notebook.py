@@ -17,7 +17,7 @@ from ms_enclave.sandbox.tools.sandbox_tools.notebook_executor import NotebookExe
 from ..._loading.resolve import Resolved
 from ..._model.project import Build
 from ..._runtime.loop import call
-from .._box import HarnessBox, with_default_service
+from .._box import HarnessBox
 from ._kernel import Kernel
 from ._sandbox import PodmanSandbox
 
@@ -49,11 +49,11 @@ class PodmanNotebookSandbox(PodmanSandbox):
         resolved = super()._resolve()
         project = resolved.project
         if not self.config.command:  # the image's own may be a gateway, open to the network
-            project = with_default_service(project, idle=True)
+            project = project.with_default_service(idle=True)
         if self.config.image == _DEFAULT_IMAGE:
             context = str(resources.files(__package__))
             build = Build(context=context, dockerfile_inline=_DEFAULT_DOCKERFILE)
-            project = with_default_service(project, image=None, build=build)
+            project = project.with_default_service(image=None, build=build)
         return Resolved(resolved.config, project)
 
     async def _prepare(self, box: HarnessBox) -> None:

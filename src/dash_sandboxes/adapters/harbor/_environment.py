@@ -20,7 +20,7 @@ from ..._loading import compose
 from ..._loading.resolve import Resolved
 from ..._model.configs import PodmanConfig
 from ..._model.project import Project
-from .._box import HarnessBox, with_default_service
+from .._box import HarnessBox
 from ._project import with_limits, with_mounts, without_internet
 
 _MAIN_SERVICE = Path(__file__).with_name("main-service.yaml")
@@ -148,7 +148,7 @@ class PodmanEnvironment(BaseEnvironment):
         project = compose.load_files(files, base=folder, variables=self._startup_env() | harbors)
 
         environment = {**project.services[project.default].environment, **self._startup_env()}
-        project = with_default_service(project, environment=environment)
+        project = project.with_default_service(environment=environment)
         project = with_mounts(project, self._host_mounts)
         project = with_limits(
             project,

@@ -10,7 +10,6 @@ from harbor.models.trial.config import ServiceVolumeConfig
 
 from ..._errors import ConfigError
 from ..._model.project import Mount, Project, Volume
-from .._box import with_default_service
 
 
 def with_mounts(project: Project, wanted: Sequence[ServiceVolumeConfig]) -> Project:
@@ -19,7 +18,7 @@ def with_mounts(project: Project, wanted: Sequence[ServiceVolumeConfig]) -> Proj
     kept = [each for each in project.services[project.default].mounts if each.target not in targets]
     volumes = {each.source: Volume() for each in added if each.type == "volume" and each.source}
     project = dataclasses.replace(project, volumes={**volumes, **project.volumes})
-    return with_default_service(project, mounts=(*kept, *added))
+    return project.with_default_service(mounts=(*kept, *added))
 
 
 def _mount(mount: ServiceVolumeConfig) -> Mount:
@@ -47,7 +46,7 @@ def with_limits(project: Project, *, cpus: float | None, memory_mb: int | None) 
         cpus=limits.cpus or (None if limits.cpu_quota else cpus),
         memory=limits.memory or (memory_mb and memory_mb * 1024**2),
     )
-    return with_default_service(project, limits=limits)
+    return project.with_default_service(limits=limits)
 
 
 def without_internet(project: Project) -> Project:
@@ -64,7 +63,7 @@ def without_internet(project: Project) -> Project:
         )
     main = project.services[project.default]
     if len(project.services) == 1 and not main.ports:  # needs no bridge, which some hosts lack
-        project = with_default_service(project, network_mode="none", networks={})
+        project = project.with_default_service(network_mode="none", networks={})
         return dataclasses.replace(project, networks={})
     closed = {
         name: dataclasses.replace(net, internal=True) for name, net in project.networks.items()

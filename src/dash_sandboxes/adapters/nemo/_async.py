@@ -12,7 +12,6 @@ from ..._errors import ConfigError
 from ..._loading.resolve import Resolved, resolve
 from ..._model.configs import PodmanConfig
 from ..._model.project import Build, Mount
-from .._box import with_default_service
 from ._base import BaseSandbox
 
 _BASH = ("/bin/bash", "-c")
@@ -100,8 +99,7 @@ class AsyncPodmanSandbox(BaseSandbox):
 
     def _resolve(self, config: PodmanConfig) -> Resolved:
         script = self._spec.entrypoint
-        project = with_default_service(
-            resolve(config).project,
+        project = resolve(config).project.with_default_service(
             build=self._build,
             entrypoint=None,  # the image's own runs, as under NeMo's Docker backend
             command=(*_BASH, script) if script else None,

@@ -11,12 +11,12 @@ import time
 
 from ..._errors import CommandTimeoutError, SandboxLostError
 from ..._model.configs import check_variables
-from ..._model.session import Command, Completed
-from ..._runtime.loop import background, uninterrupted
+from ..._model.session import Command, ExecResult
+from ..._runtime.tasks import Tasks, shielded
 from .._protocol import wire
 from .._protocol.errors import BridgeError
 from . import files
-from .shell import MAX_INLINE, Report, Shell, abandon, make_folder, os_error, quote
+from .shell import MAX_INLINE, Report, Shell, make_folder, os_error, printing, quote
 
 # The wire has no "no limit": without one, Stella's server refuses the call.
 _NO_TIMEOUT = 30 * 24 * 3600
@@ -72,7 +72,7 @@ done
 """
 
 
-async def run_command(shell: Shell, command: Command) -> Completed:
+async def run_command(shell: Shell, command: Command) -> ExecResult:
     return await _Call(shell, command).run()
 
 
@@ -85,7 +85,7 @@ class _Call:
         timeout = _NO_TIMEOUT if command.timeout is None else min(command.timeout, _NO_TIMEOUT)
         self._timeout = max(1, math.ceil(timeout))
 
-    async def run(self) -> Completed:
+    async def run(self) -> ExecResult:
         script, uploads = self._script()
         async with self._shell.staged(self._folder, **uploads):
             began = time.monotonic()
@@ -123,7 +123,7 @@ class _Call:
         status = report.said.get("status", "137" if report.stopped else str(report.return_code))
         if not (status.isascii() and status.isdigit() and len(status) <= 3):
             raise wire.MalformedError("an exit status is not a number")
-        return Completed(int(status), stdout, stderr, truncated)
+        return ExecResult(int(status), stdout, stderr, truncated)
 
     def _script(self) -> tuple[str, dict[str, bytes]]:
         """The script, and what is too large to be part of it."""
@@ -141,7 +141,7 @@ class _Call:
             uploads["input"] = data
             source = 'cat "$dash_dir"/input.* && rm -f "$dash_dir"/input.*'
         else:
-            source = f"printf %s '{wire.to_base64(data)}' | base64 -d"
+            source = printing(data)
         if data:
             lines.append(f'dash_input=$dash_dir/in; dash_fill() {{ {{ {source}; }} >"$1"; }}')
             lines.append('dash_try dash_fill "$dash_input" || dash_quit')
@@ -151,12 +151,14 @@ class _Call:
 
     async def _run_or_cancel(self, script: str) -> Report:
         title = shlex.join(word[:200] for word in self._command.argv[:100])
-        running = background(self._shell.run(title, script, self._timeout))
-        try:
-            return await asyncio.shield(running)
-        except asyncio.CancelledError:
-            await uninterrupted(self._cancel(running))
-            raise
+        async with Tasks() as tasks:
+            running = tasks.start(self._shell.run(title, script, self._timeout))
+            try:
+                await asyncio.wait([running])
+            except asyncio.CancelledError:
+                await shielded(self._cancel(running))
+                raise
+        return running.result()
 
     async def _cancel(self, running: asyncio.Task[Report]) -> None:
         """Hanging up does not stop a command, so another call has to."""
@@ -168,7 +170,6 @@ class _Call:
         known = ":" if running.done() else '[ -e "$dash_dir/group" ] || return'
         script = f"{self._settings}{known}\n{self._kill('KILL')}{self._remove()}"
         await self._shell.tidy("stop a command", script)
-        await abandon(running)
 
     def _kill(self, signal: str) -> str:
         # Group 1 would be every process, and 0 is how a group outside the container shows.
@@ -196,7 +197,7 @@ class _Call:
                             self._command.output_limit + 1,
                         )
             finally:
-                await uninterrupted(self._shell.remove(self._folder))
+                await shielded(self._shell.remove(self._folder))
         if not killed and not streams.keys() >= set(_STREAMS):
             raise SandboxLostError(
                 f"The command ran, but its output was lost: {self._folder} was removed, "

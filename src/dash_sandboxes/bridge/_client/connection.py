@@ -26,7 +26,7 @@ class Client:
             await self.call("ping", wait=PING_WAIT)
 
     async def call(self, op: str, *, wait: float | None = None, **fields: object) -> wire.Message:
-        """The reply, or its `Refusal`. Use it under `understood`."""
+        """The reply, or its `ErrorReply`. Use it under `understood`."""
         if self._failure:
             # Whatever listens there later may serve another container.
             raise type(self._failure)(self._failure.problem, remedy=self._failure.remedy)
@@ -75,7 +75,7 @@ class Client:
                 remedy="The binding is from another run. Have the harness publish it again.",
             )
         text = wire.field(reply, "error", str)[:2000] or "it gave no reason"
-        raise wire.Refusal(code, text)
+        raise wire.ErrorReply(code, text)
 
     def _lost(self, what: str) -> BridgeLostError:
         return BridgeLostError(
@@ -99,7 +99,7 @@ def understood() -> Iterator[None]:
     """Turn a refusal that nobody handled, or a malformed reply, into an error of ours."""
     try:
         yield
-    except wire.Refusal as refusal:
+    except wire.ErrorReply as refusal:
         raise BridgeError(
             f"The bridge refused a call: {refusal}",
             remedy="The harness's log should say what became of its container.",

@@ -11,29 +11,24 @@ import errno
 import posixpath
 import re
 import stat as modes
-from typing import Literal
 
 from ..._errors import OutputLimitError
-from ..._model.session import FileInfo
+from ..._model.session import FileInfo, kind_of
 from .._protocol import wire
-from .shell import MAX_INLINE, Report, Shell, errno_in, os_error, quote
+from .._protocol.binding import OUR_SERVER
+from .shell import MAX_INLINE, Report, Shell, errno_in, os_error, printing, quote
 
 _CHUNK_MIB = 16
 # A name cannot hold a slash, so one can end it.
 _STAT_FORMAT = "'%f %s %Y %n/'"
 _STAT_ENTRY = re.compile(rb"([0-9a-f]{1,8}) (\d{1,20}) (-?\d{1,20}) (?:\./([^/]*)/\n)?")
-_KINDS: dict[int, Literal["file", "directory", "symlink"]] = {
-    modes.S_IFREG: "file",
-    modes.S_IFDIR: "directory",
-    modes.S_IFLNK: "symlink",
-}
 
 
 async def read_file(shell: Shell, path: str, limit: int | None) -> bytes:
-    if wire.is_name(path):
+    if await _suits_the_wire(shell, path):
         try:
             data = wire.bytes_field(await shell.client.call("read_file", path=path), "data")
-        except wire.Refusal as refusal:
+        except wire.ErrorReply as refusal:
             if refusal.code == "not_found":
                 raise os_error(errno.ENOENT, path) from None
             if refusal.code == "is_dir":
@@ -44,6 +39,16 @@ async def read_file(shell: Shell, path: str, limit: int | None) -> bytes:
             _check_size(path, len(data), limit)
             return data
     return await _read_in_chunks(shell, path, limit)
+
+
+async def _suits_the_wire(shell: Shell, path: str) -> bool:
+    """Stella's harness counts a read of a FIFO, or one without permission, as its own fault."""
+    if not wire.is_name(path):
+        return False
+    if shell.client.binding.server == OUR_SERVER:
+        return True
+    script = f"[ -f {quote(path)} ] && [ -r {quote(path)} ] && dash_say readable"
+    return "readable" in (await shell.step(f"look at {path}", script)).said
 
 
 async def _read_in_chunks(shell: Shell, path: str, limit: int | None) -> bytes:
@@ -62,7 +67,7 @@ async def _read_in_chunks(shell: Shell, path: str, limit: int | None) -> bytes:
 async def write_file(shell: Shell, path: str, data: bytes, mode: int | None) -> None:
     folder, target, parent = shell.new_folder(), quote(path), quote(posixpath.dirname(path))
     inline = len(data) <= MAX_INLINE
-    source = f"printf %s '{wire.to_base64(data)}' | base64 -d" if inline else 'cat "$1"/data.*'
+    source = printing(data) if inline else 'cat "$1"/data.*'
     script = f"""
 dash_write() {{
     [ -e {parent} ] || mkdir -p {parent} || return
@@ -140,8 +145,7 @@ def _raise_failure(report: Report, path: str) -> None:
 
 def _info(name: str, entry: re.Match[bytes]) -> FileInfo:
     mode = int(entry[1], 16)
-    kind: Literal["file", "directory", "symlink", "other"] = _KINDS.get(modes.S_IFMT(mode), "other")
-    return FileInfo(name, kind, int(entry[2]), modes.S_IMODE(mode), float(entry[3]))
+    return FileInfo(name, kind_of(mode), int(entry[2]), modes.S_IMODE(mode), float(entry[3]))
 
 
 def _check_size(path: str, size: int, limit: int | None) -> None:

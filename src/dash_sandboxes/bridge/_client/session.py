@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable, Callable
-from pathlib import Path
-from typing import Any, TypeVar
+from collections.abc import Awaitable, Callable, Mapping
+from typing import TypeVar
 
 from ..._errors import NotRunningError, UnknownUserError
-from ..._model.session import Command, Completed, FileInfo
-from ..._runtime.loop import uninterrupted
-from .._protocol.binding import claim_binding
+from ..._model.configs import BridgeConfig
+from ..._model.session import Command, ExecResult, FileInfo, Session
+from ..._runtime.tasks import Tasks
+from .._protocol.binding import binding_folder, binding_path, claim_binding, fill_user_id
 from . import files
 from .commands import run_command
 from .connection import Client, understood
@@ -25,28 +25,19 @@ dash_say gid "$(id -g)"; dash_say group "$(id -gn 2>/dev/null)"
 """
 
 
-class BridgeSession:
+class BridgeSession(Session):
     def __init__(self, client: Client, claim: contextlib.ExitStack) -> None:
         self._shell = Shell(client)
         self._claim = claim
-        self._calls: set[asyncio.Task[Any]] = set()
+        self._calls = Tasks()
         self._closed = False
         self._identity: dict[str, str] | None = None
-
-    @classmethod
-    async def open(cls, binding_path: Path) -> BridgeSession:
-        with contextlib.ExitStack() as claim:
-            client = Client(claim.enter_context(claim_binding(binding_path)))
-            await client.ping()
-            return cls(client, claim.pop_all())
 
     @property
     def working_dir(self) -> str:
         return self._shell.client.binding.workdir
 
-    async def exec(self, command: Command) -> Completed:
-        if not command.argv:
-            raise ValueError("The command is empty.")
+    async def exec(self, command: Command) -> ExecResult:
         return await self._call(command.user, run_command, command)
 
     async def read_file(self, path: str, *, user: str | None, limit: int | None) -> bytes:
@@ -69,19 +60,13 @@ class BridgeSession:
     async def remove(self, path: str, *, user: str | None) -> None:
         await self._call(user, files.remove, path)
 
-    async def rename(self, source: str, target: str, *, user: str | None) -> None:
-        await self._call(user, files.rename, source, target)
+    async def rename(self, path: str, new_path: str, *, user: str | None) -> None:
+        await self._call(user, files.rename, path, new_path)
 
     async def close(self) -> None:
         self._closed = True
-        await uninterrupted(self._end_calls())
-
-    async def _end_calls(self) -> None:
-        for call in self._calls:
-            call.cancel()
-        if self._calls:
-            await asyncio.wait(self._calls)
-        self._claim.close()
+        with self._claim:
+            await self._calls.close()
 
     async def _call(self, user: str | None, work: Callable[..., Awaitable[T]], *args: object) -> T:
         async def call() -> T:
@@ -90,11 +75,8 @@ class BridgeSession:
                 return await work(self._shell, *args)
 
         if not self._closed:
-            task = asyncio.create_task(call())
-            self._calls.add(task)
-            task.add_done_callback(self._calls.discard)
             try:
-                return await task
+                return await self._calls.start(call())
             except asyncio.CancelledError:
                 caller = asyncio.current_task()
                 if not self._closed or (caller and caller.cancelling()):
@@ -116,3 +98,15 @@ class BridgeSession:
             f"so it cannot act as {user!r}.",
             remedy="Leave `user` out, or have the harness serve the container as that user.",
         )
+
+
+async def open_session(
+    config: BridgeConfig, metadata: Mapping[str, object] | None = None
+) -> BridgeSession:
+    """A session whose server has answered. It holds the binding until it is closed."""
+    folder = binding_folder(config.binding_dir)
+    path = binding_path(folder, fill_user_id(config.user_id, metadata or {}))
+    with contextlib.ExitStack() as claim:
+        client = Client(claim.enter_context(claim_binding(path)))
+        await client.ping()
+        return BridgeSession(client, claim.pop_all())

@@ -7,7 +7,6 @@ that begin with a random token, and its exit code means nothing.
 
 from __future__ import annotations
 
-import asyncio
 import contextlib
 import errno
 import os
@@ -20,8 +19,9 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from ..._errors import SandboxError, SandboxLostError, UnsupportedError
-from ..._runtime.loop import background, uninterrupted
+from ..._runtime.tasks import shielded
 from .._protocol import wire
+from .._protocol.binding import OUR_SERVER
 from .._protocol.errors import BridgeError
 from .connection import Client
 
@@ -29,6 +29,8 @@ T = TypeVar("T")
 
 # Linux allows one argument or variable 128 KiB, and a server may join all of ours into one.
 MAX_INLINE = 24 * 1024
+# For a script that carries nothing else. It is 120 KiB in base64.
+_MAX_PIECE = 90 * 1024
 STEP_TIMEOUT = 120
 CLEANUP_TIMEOUT = 10
 # A server stops waiting for a command 10 s after its limit.
@@ -147,26 +149,51 @@ class Shell:
     @contextlib.asynccontextmanager
     async def staged(self, folder: str, **files: bytes) -> AsyncIterator[None]:
         """Upload files into a private folder, as `NAME.*` in parts. On failure it is removed."""
+        files = {name: data for name, data in files.items() if data}
         try:
-            if any(files.values()):
-                report = await self.step("make a scratch folder", make_folder(folder))
-                if report.failure is not None:
-                    raise self.no_scratch(folder, report.failure)
-            for name, data in files.items():
-                for start in range(0, len(data), wire.MAX_UPLOAD):
-                    part = memoryview(data)[start : start + wire.MAX_UPLOAD]
-                    await self._upload(f"{folder}/{name}.{start:015}", part)
+            if files:
+                await self._upload(folder, files)
             yield
         except BaseException:
-            if any(files.values()):
-                await uninterrupted(self.remove(folder))
+            if files:
+                await shielded(self.remove(folder))
             raise
 
-    async def _upload(self, path: str, data: memoryview) -> None:
+    async def _upload(self, folder: str, files: dict[str, bytes]) -> None:
+        script = f'{make_folder(folder)} && dash_say owner "$(stat -c %u {quote(folder)})"'
+        made = await self._store("make a scratch folder", folder, script)
+        # Stella's server uploads as root and then sets the mode as the user. For any other user
+        # that fails, and its harness counts the failure as a fault of its own.
+        by_wire = self.client.binding.server == OUR_SERVER or made.said.get("owner") == "0"
+        size, send = (wire.MAX_UPLOAD, self._write_part) if by_wire else (_MAX_PIECE, self._append)
+        for name, data in files.items():
+            for start in range(0, len(data), size):
+                await send(folder, name, start, memoryview(data)[start : start + size])
+
+    async def _write_part(self, folder: str, name: str, start: int, part: memoryview) -> None:
+        path = f"{folder}/{name}.{start:015}"
         try:
-            await _settled(self.client.call("write_file", path=path, data=wire.to_base64(data)))
-        except wire.Refusal as refusal:
-            raise _no_scratch(posixpath.dirname(path), refusal.text, _FULL) from None
+            await _settled(self.client.call("write_file", path=path, data=wire.to_base64(part)))
+        except wire.ErrorReply as refusal:
+            raise _no_scratch(folder, refusal.text, _FULL) from None
+
+    async def _append(self, folder: str, name: str, start: int, piece: memoryview) -> None:
+        path = quote(f"{folder}/{name}.0")
+        # Through cat, which names the errno where BusyBox's base64 does not.
+        script = f"""
+dash_append() {{
+    {printing(piece)} | cat >>{path} || return
+    [ "$(wc -c <{path})" -eq {start + len(piece)} ] ||
+        {{ echo 'an earlier piece: No such file or directory' >&2; return 1; }}
+}}
+dash_try dash_append"""
+        await self._store("upload a piece of a call's data", folder, script)
+
+    async def _store(self, title: str, folder: str, script: str) -> Report:
+        report = await self.step(title, script)
+        if report.failure is not None:
+            raise self.no_scratch(folder, report.failure)
+        return report
 
     def no_scratch(self, folder: str, why: str) -> SandboxError:
         """The error for a script that could not make or fill its folder."""
@@ -177,24 +204,18 @@ class Shell:
 
     async def tidy(self, title: str, script: str) -> None:
         """Clean up if the bridge still allows it. The error that led here matters more."""
-        with contextlib.suppress(SandboxError, wire.Refusal, wire.MalformedError):
+        with contextlib.suppress(SandboxError, wire.ErrorReply, wire.MalformedError):
             await self.step(title, script, CLEANUP_TIMEOUT)
 
 
 async def _settled(work: Coroutine[Any, Any, T]) -> T:
     """The server goes on when we hang up, so give it time, or it would undo our cleaning up."""
-    task = background(work)
-    try:
-        return await asyncio.shield(task)
-    except asyncio.CancelledError:
-        await uninterrupted(abandon(task, after=CLEANUP_TIMEOUT))
-        raise
+    return await shielded(work, grace=CLEANUP_TIMEOUT)
 
 
-async def abandon(task: asyncio.Task[Any], *, after: float = 0) -> None:
-    await asyncio.wait([task], timeout=after)
-    task.cancel()
-    await asyncio.gather(task, return_exceptions=True)
+def printing(data: bytes | memoryview) -> str:
+    """A command that prints `data`."""
+    return f"printf %s '{wire.to_base64(data)}' | base64 -d"
 
 
 def make_folder(folder: str) -> str:

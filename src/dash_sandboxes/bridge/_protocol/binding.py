@@ -9,13 +9,12 @@ import json
 import os
 import posixpath
 import re
-import tempfile
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from ..._errors import ConfigError
-from ..._runtime.paths import try_lock
+from ..._runtime.paths import try_lock, write_whole
 from . import wire
 from .errors import BindingInUseError, InvalidBindingError, NoBindingError
 
@@ -29,6 +28,8 @@ _XDG = {"CONFIG": ".config", "DATA": ".local/share", "STATE": ".local/state", "C
 
 @dataclass(frozen=True, kw_only=True)
 class Binding:
+    """Where a container is served: `socket` is on the host, and the other paths are inside."""
+
     socket: str
     nonce: str = dataclasses.field(repr=False)
     workdir: str
@@ -61,7 +62,7 @@ def binding_folder(binding_dir: str | os.PathLike[str] | None) -> Path:
 
 def binding_path(binding_dir: str | os.PathLike[str] | None, user_id: str) -> Path:
     folder = binding_folder(binding_dir)
-    if user_id in ("", ".", "..") or re.search(r"[/\\\0]", user_id):
+    if not isinstance(user_id, str) or re.search(r"\A\.{0,2}\Z|[/\\\0]", user_id):
         raise ConfigError(
             f"{user_id!r} cannot be a bridge's user id.",
             remedy="Give the name of the binding file, without its folder and '.json'.",
@@ -86,6 +87,14 @@ def fill_user_id(template: str | None, metadata: Mapping[str, object]) -> str:
         )
 
     return re.sub(r"\{([^{}]+)\}", value, template or "{user_id}")
+
+
+def load_binding(binding_dir: str | os.PathLike[str] | None, user_id: str) -> Binding:
+    """Read and check `<binding_dir>/<user_id>.json`, without contacting its server.
+
+    A `binding_dir` of None stands for `STELLA_EVAL_BRIDGE_DIR`.
+    """
+    return read_binding(binding_path(binding_dir, user_id))
 
 
 def read_binding(path: Path) -> Binding:
@@ -120,13 +129,7 @@ def claim_binding(path: Path) -> Iterator[Binding]:
 def write_binding(path: Path, binding: Binding) -> None:
     """Publish it whole, and readable only by this user."""
     fields = {"format_version": FORMAT_VERSION, **dataclasses.asdict(binding)}
-    descriptor, partial = tempfile.mkstemp(dir=path.parent, prefix=".binding-")
-    try:
-        with os.fdopen(descriptor, "w") as file:
-            file.write(json.dumps(fields, indent=2) + "\n")
-        Path(partial).replace(path)
-    finally:
-        Path(partial).unlink(missing_ok=True)
+    write_whole(path, json.dumps(fields, indent=2).encode() + b"\n")
 
 
 @contextlib.contextmanager
@@ -141,6 +144,8 @@ def _opened(path: Path) -> Iterator[int]:
         ) from None
     except OSError as error:
         raise _invalid(path, error.strerror) from None
+    except ValueError:
+        raise _invalid(path, "no file can have that name") from None
     try:
         yield descriptor
     finally:

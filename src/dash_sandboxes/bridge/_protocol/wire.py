@@ -29,7 +29,7 @@ class MalformedError(Exception):
     """A field is missing or has the wrong type."""
 
 
-class Refusal(Exception):
+class ErrorReply(Exception):
     """A reply whose `ok` is not true."""
 
     def __init__(self, code: str, text: str, **details: int) -> None:

@@ -6,20 +6,18 @@ import contextlib
 import math
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Self, cast
+from typing import Self
 
+from ..._core.sandbox import HasSession, session_of
 from ..._errors import ConfigError
-from ..._runtime.loop import background, call, call_sync, uninterrupted
+from ..._runtime.loop import call, call_sync, clean_up
+from ..._runtime.tasks import shielded
 from .._protocol.binding import binding_path
-from .publishing import Served
 from .serving import serving
-
-if TYPE_CHECKING:
-    from ..._library import Sandbox, SyncSandbox
 
 
 class BridgeServer:
-    """Serves a running sandbox to bridge clients inside `async with`, or `with`.
+    """Serves a running `Sandbox` or `SyncSandbox` inside `async with`, or `with`.
 
     It publishes `<binding_dir>/<user_id>.json`; the folder defaults to `STELLA_EVAL_BRIDGE_DIR`.
     Each call adds a line to `ledger`, by default `<user_id>.ledger.jsonl` in that folder. No
@@ -28,7 +26,7 @@ class BridgeServer:
 
     def __init__(
         self,
-        box: Sandbox | SyncSandbox,
+        box: HasSession,
         *,
         binding_dir: str | os.PathLike[str] | None = None,
         user_id: str,
@@ -53,26 +51,20 @@ class BridgeServer:
         return self._ledger_path
 
     async def __aenter__(self) -> Self:
-        await call(self._start(), lambda _: background(self._stop()))
+        await call(self._start(), lambda _: self._serving.aclose())
         return self
 
     async def __aexit__(self, *exception: object) -> None:
-        await call(self._stop())
+        await clean_up(self._serving.aclose())
 
     def __enter__(self) -> Self:
-        call_sync(self._start())
+        call_sync(self._start(), lambda _: self._serving.aclose())
         return self
 
     def __exit__(self, *exception: object) -> None:
-        call_sync(self._stop())
+        call_sync(shielded(self._serving.aclose()))
 
     async def _start(self) -> None:
-        from ..._library import session_of
-
-        session = cast(Served, session_of(self._box))
         await self._serving.enter_async_context(
-            serving(session, self._binding_path, self._ledger_path, self._budget)
+            serving(session_of(self._box), self._binding_path, self._ledger_path, self._budget)
         )
-
-    async def _stop(self) -> None:
-        await uninterrupted(self._serving.aclose())

@@ -5,26 +5,24 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import hmac
-import logging
 import socket
 import time
 from collections.abc import Awaitable, Callable
 
 from ..._errors import SandboxError
-from ..._runtime.loop import background
+from ..._runtime.logs import logger
+from ..._runtime.tasks import Tasks
 from .._protocol import wire
-from .._protocol.wire import Message, Refusal
-from .ledger import Ledger
+from .._protocol.wire import ErrorReply, Message
+from .call_log import CallLog
 
 # For a client to send its whole request, and again to take the reply.
 TRANSFER_WAIT = 60.0
 
-logger = logging.getLogger("dash_sandboxes")
-
 
 class Listener:
     def __init__(
-        self, nonce: str, perform: Callable[[Message], Awaitable[Message]], ledger: Ledger
+        self, nonce: str, perform: Callable[[Message], Awaitable[Message]], ledger: CallLog
     ) -> None:
         self._nonce = nonce.encode()
         self._perform = perform
@@ -32,39 +30,31 @@ class Listener:
 
     async def serve(self, listening: socket.socket) -> None:
         """Until cancelled, which ends the calls in flight too."""
-        calls: set[asyncio.Task[None]] = set()
-        try:
+        async with Tasks() as calls:
             while True:
                 try:
                     connection, _ = await asyncio.get_running_loop().sock_accept(listening)
                 except OSError:  # out of descriptors; the client stays in the backlog
                     await asyncio.sleep(0.1)
-                    continue
-                call = background(self._answer(connection))
-                calls.add(call)
-                call.add_done_callback(calls.discard)
-        finally:
-            for call in calls:
-                call.cancel()
-            if calls:
-                await asyncio.wait(calls)
+                else:
+                    calls.start(self._answer(connection))
 
     async def _answer(self, connection: socket.socket) -> None:
         loop, began = asyncio.get_running_loop(), time.monotonic()
         request: Message = {}
-        reply = Refusal("internal", "the server stopped").reply()
+        reply = ErrorReply("internal", "the server stopped").reply()
         with connection:
             try:
                 request = await _receive(connection)
                 self._check_nonce(request)
                 reply = {"ok": True, **await self._perform(request)}
-            except Refusal as refusal:
+            except ErrorReply as refusal:
                 reply = refusal.reply()
             except (SandboxError, wire.MalformedError) as error:
-                reply = Refusal("internal", str(error)).reply()
+                reply = ErrorReply("internal", str(error)).reply()
             except Exception as error:
                 logger.exception("A bridge call failed")
-                reply = Refusal("internal", f"{type(error).__name__}: {error}").reply()
+                reply = ErrorReply("internal", f"{type(error).__name__}: {error}").reply()
             finally:
                 # First, so that whoever holds a reply finds its line.
                 self._ledger.record(request, reply, time.monotonic() - began)
@@ -81,7 +71,7 @@ class Listener:
         if not isinstance(given, str) or not hmac.compare_digest(
             given.encode(errors="replace"), self._nonce
         ):
-            raise Refusal("bad_nonce", "the nonce is wrong or missing")
+            raise ErrorReply("bad_nonce", "the nonce is wrong or missing")
 
 
 async def _receive(connection: socket.socket) -> Message:
@@ -91,15 +81,15 @@ async def _receive(connection: socket.socket) -> Message:
             while chunk := await _read(connection):
                 body += chunk
                 if len(body) > wire.MAX_REQUEST:
-                    raise Refusal("too_large", f"the request is over {wire.MAX_REQUEST} bytes")
+                    raise ErrorReply("too_large", f"the request is over {wire.MAX_REQUEST} bytes")
         return wire.decode(body)
     except TimeoutError:
-        raise Refusal(
+        raise ErrorReply(
             "bad_request",
             f"no whole request in {TRANSFER_WAIT:g} s; shut down the write side after sending",
         ) from None
     except (ValueError, OSError):
-        raise Refusal("bad_request", "the request is not JSON") from None
+        raise ErrorReply("bad_request", "the request is not JSON") from None
 
 
 async def _read(connection: socket.socket) -> bytes:

@@ -8,15 +8,15 @@ import errno
 import math
 import posixpath
 import time
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Iterator
 from weakref import WeakValueDictionary
 
 from ..._errors import CommandTimeoutError, OutputLimitError, SandboxLostError
 from ..._model.configs import check_variables
-from ..._model.session import Command, Completed, FileInfo
+from ..._model.session import Command, ExecResult, FileInfo, Session
 from .._protocol import wire
-from .._protocol.wire import Message, Refusal
-from .publishing import Served, parse_file, parse_tree, project_tree, replace_file
+from .._protocol.wire import ErrorReply, Message
+from .publishing import parse_file, parse_tree, project_tree, replace_file
 
 DEFAULT_TIMEOUT = 3600
 MAX_TIMEOUT = 365 * 24 * 3600
@@ -35,15 +35,12 @@ _CODES = {
 
 
 class Operations:
-    def __init__(self, session: Served, shell: str, budget: float | None) -> None:
+    def __init__(self, session: Session, shell: str, budget: float | None) -> None:
         self._session = session
         self._shell = shell
         self._projecting: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._deadline = None if budget is None else time.monotonic() + budget
-
-    async def perform(self, request: Message) -> Message:
-        """The fields of a successful reply."""
-        handlers: dict[str, Callable[[Message], Awaitable[Message]]] = {
+        self._handlers = {
             "ping": self._ping,
             "exec": self._exec,
             "stat": self._stat,
@@ -52,10 +49,13 @@ class Operations:
             "write_file": self._write_file,
             "project": self._project,
         }
+
+    async def perform(self, request: Message) -> Message:
+        """The fields of a successful reply."""
         op = request.get("op")
-        if not isinstance(op, str) or op not in handlers:
-            raise Refusal("bad_op", f"op must be one of {', '.join(handlers)}")
-        return await handlers[op](request)
+        if not isinstance(op, str) or op not in self._handlers:
+            raise ErrorReply("bad_op", f"op must be one of {', '.join(self._handlers)}")
+        return await self._handlers[op](request)
 
     async def _ping(self, request: Message) -> Message:
         return {}
@@ -77,13 +77,13 @@ class Operations:
         except SandboxLostError as error:
             # This raises if the container is gone. If it is not, the command killed our guest.
             await self._session.stat("/", user=None)
-            done = Completed(137, b"", error.problem.encode())
+            done = ExecResult(137, b"", error.problem.encode())
         except (OSError, ValueError) as error:
-            done = Completed(126, b"", f"cannot run the command: {error}\n".encode())
+            done = ExecResult(126, b"", f"cannot run the command: {error}\n".encode())
         cut = f"\n[output cut to its last {OUTPUT_LIMIT} bytes]\n" if done.truncated else ""
         return {
-            "stdout": done.stdout.decode(errors="replace"),
-            "stderr": done.stderr.decode(errors="replace") + cut,
+            "stdout": done.stdout,
+            "stderr": done.stderr + cut,
             "return_code": done.returncode,
         }
 
@@ -104,7 +104,7 @@ class Operations:
             try:
                 listed = await self._session.list_dir(path, user=None)
             except PermissionError:
-                raise Refusal("not_found", f"{path}: permission denied") from None
+                raise ErrorReply("not_found", f"{path}: permission denied") from None
         for info in listed:
             name = info.name
             if info.kind == "symlink":
@@ -122,7 +122,7 @@ class Operations:
         with _file_errors(path, reading=True):
             info = await self._session.stat(path, user=None)
             if info.kind == "other":
-                raise Refusal("non_regular", f"{path}: not a regular file")
+                raise ErrorReply("non_regular", f"{path}: not a regular file")
             if info.size <= wire.MAX_FILE or info.is_dir:
                 with contextlib.suppress(OutputLimitError):
                     data = await self._session.read_file(path, user=None, limit=wire.MAX_FILE)
@@ -149,7 +149,7 @@ class Operations:
 
     def _absolute(self, path: str) -> str:
         if not wire.is_name(path):
-            raise Refusal("bad_path", "a path cannot hold a null byte or a lone surrogate")
+            raise ErrorReply("bad_path", "a path cannot hold a null byte or a lone surrogate")
         return posixpath.join(self._session.working_dir, path)
 
 
@@ -163,13 +163,13 @@ def _file_errors(path: str, *, reading: bool = False) -> Iterator[None]:
         # Like a dangling link, these lead nowhere.
         nowhere = reading and error.errno in (errno.ENOTDIR, errno.ELOOP)
         code = "not_found" if nowhere else _CODES.get(error.errno or 0, "io_error")
-        raise Refusal(code, f"{path}: {error.strerror or error}") from None
+        raise ErrorReply(code, f"{path}: {error.strerror or error}") from None
 
 
 def _described(info: FileInfo) -> Message:
     return {"is_dir": info.is_dir, "size": 0 if info.is_dir else info.size}
 
 
-def _too_large(path: str, size: int) -> Refusal:
+def _too_large(path: str, size: int) -> ErrorReply:
     text = f"{path}: {size} bytes is over the limit of {wire.MAX_FILE}"
-    return Refusal("too_large", text, size=size, limit=wire.MAX_FILE)
+    return ErrorReply("too_large", text, size=size, limit=wire.MAX_FILE)

@@ -6,58 +6,43 @@ import asyncio
 import contextlib
 import errno
 import posixpath
-import secrets
-from typing import Protocol
 
+from ..._core.drafts import draft_beside, write_by_rename
 from ..._errors import SandboxError
 from ..._model.session import FileInfo, Session
-from ..._runtime.loop import uninterrupted
+from ..._runtime.tasks import shielded
 from .._protocol import wire
-from .._protocol.wire import Message, Refusal
+from .._protocol.wire import ErrorReply, Message
 
 # A tree's files by relative path: contents and mode.
 Tree = dict[str, tuple[bytes, int]]
 
 
-class Served(Session, Protocol):
-    async def make_dirs(self, path: str, *, user: str | None) -> None: ...
-
-    async def remove(self, path: str, *, user: str | None) -> None: ...
-
-    async def rename(self, source: str, target: str, *, user: str | None) -> None: ...
-
-
-async def replace_file(session: Served, path: str, data: bytes, mode: int) -> None:
+async def replace_file(session: Session, path: str, data: bytes, mode: int) -> None:
     existing = await _find(session, path)
     if path.endswith("/") or (existing and existing.is_dir):
-        raise Refusal("is_dir", f"{path}: is a directory")
-    partial = _beside(path)
-    try:
-        await session.write_file(partial, data, user=None, mode=mode)
-        await session.rename(partial, path, user=None)
-    except BaseException:
-        await uninterrupted(discard(session, partial))
-        raise
+        raise ErrorReply("is_dir", f"{path}: is a directory")
+    await write_by_rename(session, path, data, user=None, mode=mode)
 
 
-async def project_tree(session: Served, path: str, tree: Tree) -> None:
+async def project_tree(session: Session, path: str, tree: Tree) -> None:
     """Publish a tree where nothing is. Finding the same tree there is as good."""
     if not await _find(session, path) and await _publish(session, path, tree):
         return
     if not await _holds(session, path, tree):
-        raise Refusal("conflict", f"{path}: exists with other contents")
+        raise ErrorReply("conflict", f"{path}: exists with other contents")
 
 
-async def _publish(session: Served, path: str, tree: Tree) -> bool:
+async def _publish(session: Session, path: str, tree: Tree) -> bool:
     """False if something else got there first."""
-    staged = _beside(path)
+    staged = draft_beside(path)
     try:
         await session.make_dirs(staged, user=None)
         for name, (data, mode) in tree.items():
             await session.write_file(f"{staged}/{name}", data, user=None, mode=mode)
         await _move_tree(session, staged, path, tree)
     except BaseException as error:
-        await uninterrupted(discard(session, staged))
+        await shielded(discard(session, staged))
         siblings: list[FileInfo] = []
         if isinstance(error, OSError):
             with contextlib.suppress(OSError):
@@ -68,7 +53,7 @@ async def _publish(session: Served, path: str, tree: Tree) -> bool:
     return True
 
 
-async def _move_tree(session: Served, staged: str, path: str, tree: Tree) -> None:
+async def _move_tree(session: Session, staged: str, path: str, tree: Tree) -> None:
     try:
         return await session.rename(staged, path, user=None)
     except OSError as error:
@@ -82,12 +67,12 @@ async def _move_tree(session: Served, staged: str, path: str, tree: Tree) -> Non
         for name in tree:
             await session.rename(f"{staged}/{name}", f"{path}/{name}", user=None)
     except BaseException:
-        await uninterrupted(discard(session, path))
+        await shielded(discard(session, path))
         raise
     await discard(session, staged)
 
 
-async def _holds(session: Served, path: str, tree: Tree) -> bool:
+async def _holds(session: Session, path: str, tree: Tree) -> bool:
     root = await _find(session, path)
     if not root or not root.is_dir:
         return False
@@ -108,7 +93,7 @@ async def _holds(session: Served, path: str, tree: Tree) -> bool:
     return not missing
 
 
-async def _find(session: Served, path: str) -> FileInfo | None:
+async def _find(session: Session, path: str) -> FileInfo | None:
     try:
         return await session.stat(path, user=None)
     except OSError as error:
@@ -117,14 +102,14 @@ async def _find(session: Served, path: str) -> FileInfo | None:
         raise
 
 
-async def discard(session: Served, path: str) -> None:
+async def discard(session: Session, path: str) -> None:
     """Remove what we staged, as far as the sandbox still lets us."""
     with contextlib.suppress(OSError, SandboxError):
         async with asyncio.timeout(30):
             await _remove_tree(session, path)
 
 
-async def _remove_tree(session: Served, path: str) -> None:
+async def _remove_tree(session: Session, path: str) -> None:
     with contextlib.suppress(NotADirectoryError):
         for info in await session.list_dir(path, user=None):
             if info.is_dir:
@@ -132,10 +117,6 @@ async def _remove_tree(session: Served, path: str) -> None:
             else:
                 await session.remove(f"{path}/{info.name}", user=None)
     await session.remove(path, user=None)
-
-
-def _beside(path: str) -> str:
-    return posixpath.join(posixpath.dirname(path), f".bridge-{secrets.token_hex(8)}")
 
 
 def parse_file(entry: Message) -> tuple[bytes, int]:
@@ -154,12 +135,12 @@ def parse_tree(request: Message) -> Tree:
         normal = posixpath.normpath(name)
         outside = name.startswith("/") or ".." in name.split("/")
         if outside or normal == "." or name.endswith("/") or not wire.is_name(name):
-            raise Refusal("bad_path", f"{name!r} does not name a file inside the tree")
+            raise ErrorReply("bad_path", f"{name!r} does not name a file inside the tree")
         if normal in tree:
-            raise Refusal("bad_path", f"{name!r} is in the tree twice")
+            raise ErrorReply("bad_path", f"{name!r} is in the tree twice")
         tree[normal] = parse_file(entry)
     if both := _folders(tree) & tree.keys():
-        raise Refusal("bad_path", f"{min(both)!r} is both a file and a folder")
+        raise ErrorReply("bad_path", f"{min(both)!r} is both a file and a folder")
     return tree
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import contextlib
 import os
 import posixpath
@@ -14,15 +13,15 @@ from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
 
 from ..._errors import SandboxError, UnsupportedError
-from ..._model.session import Command
-from ..._runtime.loop import background
+from ..._model.session import Command, Session
+from ..._runtime.tasks import Tasks
 from .._protocol import wire
 from .._protocol.binding import OUR_SERVER, Binding, read_binding, write_binding
 from .._protocol.errors import BindingInUseError, BridgeError, NoBindingError
-from .ledger import Ledger
+from .call_log import CallLog
 from .listener import Listener
 from .operations import Operations
-from .publishing import Served, discard
+from .publishing import discard
 
 _SOCKET_FOLDER = "dash-bridge-"
 _PROBE = """printf '%s\\0' "$(command -v bash)" "$HOME" "$PATH" """
@@ -30,8 +29,8 @@ _PROBE = """printf '%s\\0' "$(command -v bash)" "$HOME" "$PATH" """
 
 @contextlib.asynccontextmanager
 async def serving(
-    session: Served, path: Path, ledger_path: Path, budget: float | None
-) -> AsyncIterator[Binding]:
+    session: Session, path: Path, ledger_path: Path, budget: float | None
+) -> AsyncIterator[None]:
     async with contextlib.AsyncExitStack() as stack:
         try:
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -49,9 +48,10 @@ async def serving(
                 server=OUR_SERVER,
             )
             stack.push_async_callback(discard, session, binding.temp_dir)
-            ledger = stack.enter_context(contextlib.closing(Ledger(ledger_path)))
+            ledger = stack.enter_context(contextlib.closing(CallLog(ledger_path)))
             listener = Listener(binding.nonce, Operations(session, shell, budget).perform, ledger)
-            stack.push_async_callback(_stop, background(listener.serve(listening)))
+            tasks = await stack.enter_async_context(Tasks())
+            tasks.start(listener.serve(listening))
             write_binding(path, binding)
             stack.callback(_withdraw, path, binding)
         except SandboxError:
@@ -61,7 +61,7 @@ async def serving(
                 f"Cannot serve a bridge at {error.filename or path}: {error.strerror}.",
                 remedy="Give a binding folder and a ledger that you can write to.",
             ) from error
-        yield binding
+        yield
 
 
 def remove_if_stale(path: Path) -> bool:
@@ -144,10 +144,10 @@ def _bind(listening: socket.socket, address: Path) -> bool:
     return False
 
 
-async def _probe(session: Served) -> tuple[str, str, str]:
+async def _probe(session: Session) -> tuple[str, str, str]:
     """The shell for commands, and the sandbox's HOME and PATH."""
     done = await session.exec(Command(["/bin/sh", "-c", _PROBE], "/", timeout=120))
-    words = done.stdout.decode(errors="replace").split("\0")
+    words = done.stdout.split("\0")
     if done.returncode or len(words) != 4:
         raise UnsupportedError(
             "The bridge protocol runs commands in a shell, and this sandbox has no /bin/sh.",
@@ -156,7 +156,7 @@ async def _probe(session: Served) -> tuple[str, str, str]:
     return words[0] or "/bin/sh", words[1], words[2]
 
 
-async def _make_temp_dir(session: Served) -> str:
+async def _make_temp_dir(session: Session) -> str:
     # Not named after the nonce, which the sandbox should not learn.
     name = f"dash-bridge-{secrets.token_hex(4)}"
     parents = ("/tmp", "/var/tmp", "/dev/shm")
@@ -168,11 +168,6 @@ async def _make_temp_dir(session: Served) -> str:
         f"A bridge needs a scratch folder, and the sandbox cannot write to {', '.join(parents)}.",
         remedy="Mount a tmpfs at /tmp.",
     )
-
-
-async def _stop(task: asyncio.Task[None]) -> None:
-    task.cancel()
-    await asyncio.wait([task])
 
 
 def _withdraw(path: Path, binding: Binding) -> None:

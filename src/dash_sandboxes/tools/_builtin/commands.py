@@ -73,8 +73,7 @@ async def run_detached(context: Context, args: EnvironmentCommand) -> Reply:
                 raise Refusal(
                     "too_many_processes", f"The policy allows {limit} detached commands at once."
                 )
-            command = await Detached.start(
-                environment.folder, args.argv, context.policy.max_output_bytes
-            )
+            command = Detached(environment.folder, context.policy.max_output_bytes)
+            await command.start(args.argv, environment.tasks)
             environment.detached.append(command)
     return {"result": {"name": args.name, **command.describe()}}

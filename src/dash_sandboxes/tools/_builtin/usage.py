@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import asyncio
 import contextlib
 import dataclasses
-import mmap
 from typing import Any
 
-from ..._engines import Stats
-from ..._errors import SandboxLostError, UnsupportedError
-from ..._library import Sandbox
+from ..._core.sandbox import session_of
+from ..._core.usage import usage_of
+from ..._errors import SandboxLostError
+from ..._library.sandbox import cgroup_stats
+from ..._runtime.tasks import finish_all
 from .._context import Context
 from .._folder import Folder
 from .._launcher import MIB
@@ -19,7 +19,6 @@ from .._registry import Arguments, tool
 
 _FIGURES = ("memory_bytes", "cpu_seconds", "pids")
 _DETACHED_SHOWN = 32
-_TICKS_PER_SECOND = 100
 
 
 async def _measure(folder: Folder | None) -> dict[str, Any]:
@@ -28,34 +27,12 @@ async def _measure(folder: Folder | None) -> dict[str, Any]:
     try:
         # The engine gives figures for a container that has exited, too.
         await folder.box.stat("/")
-        try:
-            stats, source = await folder.box.stats(), "cgroup"
-        except UnsupportedError:
-            stats, source = await _add_up_processes(folder.box), "proc"
+        by_cgroup = await cgroup_stats(folder.box)
+        stats = by_cgroup or await usage_of(session_of(folder.box))
     except SandboxLostError:
         return {"status": "lost", "usage": None}
+    source = "cgroup" if by_cgroup else "proc"
     return {"status": "running", "usage": dataclasses.asdict(stats), "measured_by": source}
-
-
-async def _add_up_processes(box: Sandbox) -> Stats:
-    """For a container with no cgroup of its own, such as a rootless one under cgroups v1."""
-    pages = ticks = threads = 0
-    for entry in await box.list_dir("/proc"):
-        if not entry.name.isdigit():
-            continue
-        with contextlib.suppress(FileNotFoundError, ProcessLookupError):  # it has just ended
-            stat = await box.read_file(f"/proc/{entry.name}/stat", text=False)
-            # The fields after the name, which may hold anything. See proc_pid_stat(5).
-            fields = stat.rpartition(b")")[2].split()
-            ticks += sum(map(int, fields[11:15]))  # its own, and its ended children's
-            threads += int(fields[17])
-            pages += int(fields[21])
-    return Stats(
-        memory_bytes=pages * mmap.PAGESIZE,
-        memory_limit_bytes=None,
-        cpu_seconds=ticks / _TICKS_PER_SECOND,
-        pids=threads,
-    )
 
 
 async def _measure_all(context: Context) -> tuple[dict[str, Any], dict[str, dict[str, Any]]]:
@@ -63,7 +40,7 @@ async def _measure_all(context: Context) -> tuple[dict[str, Any], dict[str, dict
     with contextlib.ExitStack() as held:
         for each in context.environments.running():
             held.enter_context(context.environments.use(each.name))
-        workspace, *others = await asyncio.gather(
+        workspace, *others = await finish_all(
             _measure(context.started_workspace),
             *(_measure(each.folder if each.running else None) for each in environments),
         )

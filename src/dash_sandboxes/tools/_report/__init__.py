@@ -11,12 +11,14 @@ from typing import Any
 
 from ..._errors import ConfigError
 from ..._loading.resolve import Source
-from .._builtin.lua import CONTAINERFILE
-from .._core import SandboxToolCore
 from .._policy import SandboxToolPolicy
+from .._tool_core import SandboxToolCore
 from .checks import judge, make_calls
-from .inventory import take_inventory
+from .files import save, writing_in
+from .inventory import build_sdk_inventory, or_default_image
 from .markdown import render_report
+
+__all__ = ["build_sandbox_tool_core_eval", "build_sdk_inventory", "save"]
 
 SCHEMA_VERSION = "tinymind-sandbox-tool-core-eval-v1"
 
@@ -35,16 +37,12 @@ def build_sandbox_tool_core_eval(
         config: What `Sandbox` takes. By default `DASH_SANDBOXES_IMAGE`, or else `CONTAINERFILE`.
     """
     out_dir = Path(out_dir).resolve()
-    if config is None and not os.environ.get("DASH_SANDBOXES_IMAGE"):
-        config = CONTAINERFILE
+    config = or_default_image(config)
     json_path = out_dir / "sandbox_tool_core_eval_report.json"
     markdown_path = json_path.with_suffix(".md")
     created = datetime.now(UTC)
-    try:
-        out_dir.mkdir(parents=True, exist_ok=True)
+    with writing_in(out_dir):
         run_dir = Path(tempfile.mkdtemp(prefix=f"run-{created:%Y%m%d-%H%M%S}-", dir=out_dir))
-    except OSError as error:
-        raise ConfigError(f"Cannot write to {out_dir}: {error.strerror}.") from error
     try:
         core = SandboxToolCore(run_dir / "workspace", _POLICY, config=config)
     except ConfigError:
@@ -53,7 +51,6 @@ def build_sandbox_tool_core_eval(
     with core:
         calls = make_calls(core)
     checks = judge(core, calls)
-    inventory = take_inventory(config) | {"json_path": str(run_dir / "sdk_inventory.json")}
     report = {
         "schema_version": SCHEMA_VERSION,
         "created_at": created.isoformat(timespec="seconds"),
@@ -61,14 +58,13 @@ def build_sandbox_tool_core_eval(
         "ledger_path": str(core.ledger_path),
         "ledger_head": core.ledger_head,
         "tool_manifest": core.manifest(),
-        "sdk_inventory": inventory,
+        "sdk_inventory": build_sdk_inventory(run_dir, config=config),
         "checks": checks,
         "calls": calls,
         "json_path": str(json_path),
         "markdown_path": str(markdown_path),
         "claim_gate": _claim_gate(checks),
     }
-    save(run_dir / "sdk_inventory.json", json.dumps(inventory, indent=2))
     save(json_path, json.dumps(report, indent=2))
     save(markdown_path, render_report(report))
     return report
@@ -82,17 +78,3 @@ def _claim_gate(checks: dict[str, bool]) -> dict[str, object]:
         "host_unrestricted_execution_claim_allowed": False,
         "reason": f"{outcome} Tools run only in containers, so none shows execution on the host.",
     }
-
-
-def save(path: Path, text: str) -> None:
-    """Replace a file in one step, so that a failure leaves the earlier report whole."""
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            draft.write_text(text + "\n", encoding="utf-8")
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
-    except OSError as error:
-        raise ConfigError(f"Cannot write {path}: {error.strerror}.") from error

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from ..._errors import SandboxError
-from .._core import SandboxToolCore
 from .._ledger import LedgerError, canonical, sha256
+from .._tool_core import SandboxToolCore
 from .._verify import read_ledger
 
 _NOTE = "Written through the tool core.\n"

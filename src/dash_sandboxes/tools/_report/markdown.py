@@ -6,13 +6,14 @@ import json
 import re
 from typing import Any
 
+from ..._runtime.redact import printable
 from .._verify import LedgerSummary
 
 
 def code(value: object) -> str:
     """A code span that its content cannot end, so no link, image or HTML in it is rendered."""
     text = value if isinstance(value, str) and value else json.dumps(value, ensure_ascii=False)
-    text = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    text = printable(text)
     fence = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
     padding = " " if text != text.strip("` ") else ""
     return f"{fence}{padding}{text}{padding}{fence}"

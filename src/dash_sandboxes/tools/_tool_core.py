@@ -12,16 +12,18 @@ from typing import Any, Self
 
 import anyio
 
-from .._errors import ConfigError, EngineError, SandboxError
+from .._errors import ConfigError, EngineError, NotRunningError, SandboxError
 from .._loading.resolve import Source
-from .._runtime.loop import background, call, call_sync
+from .._runtime.loop import call, call_sync, clean_up
+from .._runtime.once import Once
+from .._runtime.tasks import Tasks, shielded
 from ._builtin.manifest import manifest
 from ._context import Context
 from ._launcher import Launcher
 from ._ledger import Ledger
 from ._policy import SandboxToolPolicy
 from ._record import CallRecord
-from ._refusals import Refusal, quoted
+from ._refusals import AGENT_ERRORS, Refusal, Reply, quoted, refusal_for
 from ._registry import TOOLS, Arguments, Tool
 
 
@@ -65,7 +67,9 @@ class SandboxToolCore:
             raise ConfigError(f"Cannot make the folder {root}: {error.strerror}.") from error
         self._ledger = Ledger(ledger)
         self._context = Context(launcher, policy)
-        self._closing: asyncio.Task[None] | None = None
+        self._calls = Tasks()
+        self._closed = False
+        self._removal: Once[None] = Once()
         self._owner = os.getpid()
         atexit.register(self.close)
 
@@ -97,27 +101,33 @@ class SandboxToolCore:
             SandboxError: The host or the config failed, which is not the agent's doing. The call
                 still has its ledger line, with the code `host_failure`.
         """
-        with self._recorded(name, args) as (record, args):
-            record.reply = call_sync(self._context.run(*self._check(record, args)))
+        self._ledger.catch_up()  # nothing may run that could not be recorded
+        try:
+            with self._recorded(name, args) as (record, args):
+                record.reply = call_sync(self._run(*self._check(record, args)))
+        finally:
+            self._ledger.catch_up()
         return record.reply
 
     async def call_async(self, name: str, args: Mapping[str, Any] | None = None) -> dict[str, Any]:
         """`call`, for asyncio or trio. Cancelling it ends the command, and is recorded."""
-        with self._recorded(name, args) as (record, args):
-            record.reply = await call(self._context.run(*self._check(record, args)))
+        await self._ledger.catch_up_async()
+        try:
+            with self._recorded(name, args) as (record, args):
+                record.reply = await call(self._run(*self._check(record, args)))
+        finally:
+            with anyio.CancelScope(shield=True):
+                await self._ledger.catch_up_async()
         return record.reply
 
     def close(self) -> None:
         """Remove every container and snapshot, and flush the ledger to disk. Repeatable."""
         if os.getpid() == self._owner:
-            call_sync(self._close())
-            self._ledger.flush()
+            call_sync(shielded(self._close()))
 
     async def close_async(self) -> None:
         """`close`, for asyncio or trio. It runs to its end even in a cancelled task."""
-        with anyio.CancelScope(shield=True):
-            await call(self._close())
-            await anyio.to_thread.run_sync(self._ledger.flush)
+        await clean_up(self._close())
 
     def __enter__(self) -> Self:
         return self
@@ -132,13 +142,29 @@ class SandboxToolCore:
         await self.close_async()
 
     async def _close(self) -> None:
-        if self._closing is None:
-            atexit.unregister(self.close)
-            self._closing = background(self._context.close())
-        await asyncio.shield(self._closing)
+        self._closed = True
+        atexit.unregister(self.close)
+        # First, or a call that is still starting a container would leave it behind.
+        await self._calls.close()
+        await self._removal.get(None, self._context.close)
+        await asyncio.to_thread(self._ledger.flush)
+
+    async def _run(self, tool: Tool, args: Arguments) -> Reply:
+        self._check_open()
+        try:
+            return {"ok": True, **await self._calls.start(tool.run(self._context, args))}
+        except AGENT_ERRORS as error:
+            return refusal_for(error).reply
+        except asyncio.CancelledError:
+            self._check_open()
+            raise
+
+    def _check_open(self) -> None:
+        if self._closed:
+            raise NotRunningError("This tool core is closed.", remedy="Make a new one.")
 
     def _check(self, record: CallRecord, args: object) -> tuple[Tool, Arguments]:
-        self._context.check_open()
+        self._check_open()
         if record.name not in TOOLS:
             raise Refusal(
                 "unknown_tool", f"No tool is named {quoted(record.name)}. See core.manifest."
@@ -149,9 +175,7 @@ class SandboxToolCore:
 
     @contextlib.contextmanager
     def _recorded(self, name: object, args: object) -> Iterator[tuple[CallRecord, Any]]:
-        """However the block ends, write exactly one line."""
-        # Nothing may run that could not be recorded.
-        self._ledger.catch_up()
+        """However the block ends, the ledger is owed exactly one line."""
         args = {} if args is None else dict(args) if isinstance(args, Mapping) else args
         record = CallRecord(name, args)
         try:
@@ -168,4 +192,4 @@ class SandboxToolCore:
             record.reply = {"ok": False, "error": "cancelled"}
             raise
         finally:
-            self._ledger.append(record.finish())
+            self._ledger.owe(record.finish())

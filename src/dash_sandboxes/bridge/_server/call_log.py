@@ -1,21 +1,19 @@
-"""The server's record of its calls: a JSON line for each, refusals included."""
+"""Writes the server's ledger: a JSON line for each call, refusals included."""
 
 from __future__ import annotations
 
-import logging
 import os
 import time
 from pathlib import Path
 
+from ..._runtime.logs import logger
 from .._protocol import wire
 from .._protocol.errors import BridgeError
 
 FORMAT_VERSION = 1
 
-logger = logging.getLogger("dash_sandboxes")
 
-
-class Ledger:
+class CallLog:
     def __init__(self, path: Path) -> None:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._path = path
