@@ -6,19 +6,17 @@ from tests import support
 from tests.reliability.owners import Owner
 
 PROGRAM = """
-    from dash_sandboxes import PodmanConfig, _loop
-    from dash_sandboxes._engines import Identity, open_engine
+    from dash_sandboxes import PodmanConfig
+    from dash_sandboxes._core.deployed import DeployedSandbox
     from dash_sandboxes._loading.resolve import resolve
-    from dash_sandboxes._core.sandbox import RunningProject
+    from dash_sandboxes._model.engine import Identity
+    from dash_sandboxes._runtime.loop import call_sync
 
-    async def start():
-        resolved = resolve({config!r}, PodmanConfig)
-        identity = Identity(name={name!r}, task="ctf", sample="[red]web", epoch="2", keep={born!r})
-        project = await RunningProject.start(await open_engine(resolved.config), resolved, identity)
-        if {later!r}:
-            await project.keep()
-
-    call_sync(start())
+    identity = Identity(name={name!r}, task="ctf", sample="[red]web", epoch="2", keep={born!r})
+    sandbox = DeployedSandbox(resolve({config!r}, PodmanConfig), identity)
+    call_sync(sandbox.start())
+    if {later!r}:
+        call_sync(sandbox.stop(keep=True))
 """
 _SERVICE = {"image": support.BUSYBOX, "command": "sleep 100000", "working_dir": "/var"}
 STACK = {
