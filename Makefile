@@ -17,7 +17,7 @@ test: ## Run the tests, but for the clusters' and the slow ones
 
 test-clusters: ## Run the tests of Apptainer and Slurm
 	@scripts/setup clusters
-	@$(TEST) "not slow" tests/clusters
+	@$(TEST) "clusters and not slow" tests/clusters tests/contract
 
 test-all: ## Run every test
 	@scripts/setup --all

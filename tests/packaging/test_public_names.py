@@ -22,18 +22,18 @@ NAMES = {
         Sandbox SyncSandbox Process SyncProcess ExecResult FileInfo Snapshot Stats
         ApptainerConfig BridgeConfig PodmanConfig SlurmConfig OutsideEndpoint
         ApptainerSandboxEnvironment BridgeSandboxEnvironment PodmanSandboxEnvironment
-        SlurmSandboxEnvironment
+        SlurmSandboxEnvironment podman
         CommandTimeoutError ConfigError EndpointError EngineError ImageError NotRunningError
         OutputLimitError ProtocolError SandboxError SandboxLostError StartupError UnknownUserError
         UnsupportedError
     """,
     "dash_sandboxes.bridge": """
         BridgeServer BindingInUseError BridgeError BridgeLostError InvalidBindingError
-        NoBindingError NonceMismatchError
+        NoBindingError NonceMismatchError Binding load_binding
     """,
     "dash_sandboxes.tools": """
         CONTAINERFILE LedgerError LedgerSummary SandboxToolCore SandboxToolPolicy
-        build_sandbox_tool_core_eval read_ledger verify_ledger
+        build_sandbox_tool_core_eval read_ledger verify_ledger build_sdk_inventory
     """,
     "dash_sandboxes.tools.inspect": "core_tools sample_ledger sample_workspace with_tool_core",
 }
@@ -51,6 +51,12 @@ CALLS = {
     bridge.BridgeServer: "(box, *, binding_dir=None, user_id, ledger=None, budget=None)",
     tools.SandboxToolCore: "(root, policy=None, *, config=None, ledger_path=None)",
     tools.build_sandbox_tool_core_eval: "(out_dir, *, config=None)",
+    dash_sandboxes.podman: "()",
+    dash_sandboxes.PodmanSandboxEnvironment: "(container_id, working_dir='/workspace')",
+    dash_sandboxes.PodmanSandboxEnvironment.exec: "(cmd, input=None, cwd=None, env=None, "
+    "user=None, timeout=None, timeout_retry=True, concurrency=True, *, truncate=None)",
+    bridge.load_binding: "(binding_dir, user_id)",
+    tools.build_sdk_inventory: "(out_dir, *, config=None)",
     tools.read_ledger: "(path, *, head=None)",
     tools.verify_ledger: "(path, *, head=None)",
     inspect_tools.core_tools: "(names=None, *, core=None)",

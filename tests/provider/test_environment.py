@@ -4,7 +4,9 @@ import errno
 import gc
 import inspect
 
+import anyio
 import pytest
+from inspect_ai._util.error import PrerequisiteError
 from inspect_ai.model._call_tools import tool_call_error
 from inspect_ai.util import (
     ComposeConfig,
@@ -15,8 +17,7 @@ from inspect_ai.util import (
     SandboxUserUnsupportedError,
 )
 
-from dash_sandboxes import EngineError, PodmanConfig, PodmanSandboxEnvironment
-from dash_sandboxes._inspect.private_names import PrerequisiteError
+from dash_sandboxes import EngineError, PodmanConfig, PodmanSandboxEnvironment, podman
 from tests import support
 from tests.provider.conftest import environments
 
@@ -27,11 +28,11 @@ def sandbox(busybox_image):
         yield made["default"]
 
 
-def test_exec_has_exactly_inspects_parameters():
+def test_exec_has_inspects_parameters_and_one_of_ours():
     ours, theirs = (
         inspect.signature(c.exec) for c in (PodmanSandboxEnvironment, SandboxEnvironment)
     )
-    assert list(ours.parameters) == list(theirs.parameters)
+    assert list(ours.parameters) == [*theirs.parameters, "truncate"]
 
 
 async def test_a_timeout_carries_its_output(sandbox):
@@ -79,11 +80,23 @@ async def test_long_output_is_cut_or_raises_as_configured(sandbox, busybox_image
     flood = ["sh", "-c", "yes | head -c 11000000; echo end"]
     done = await sandbox.exec(flood)
     assert len(done.stdout) == 10 << 20 and done.stdout.endswith("end\n")
-    with (
-        environments(PodmanConfig(image=busybox_image, truncate=False)) as made,
-        pytest.raises(OutputLimitExceededError, match="10 MiB"),
-    ):
-        await made["default"].exec(flood)
+    with pytest.raises(OutputLimitExceededError, match="10 MiB") as caught:
+        await sandbox.exec(flood, truncate=False)
+    assert caught.value.truncated_output == done.stdout
+    with environments(PodmanConfig(image=busybox_image, truncate=False)) as made:
+        with pytest.raises(OutputLimitExceededError, match="10 MiB"):
+            await made["default"].exec(flood)
+        assert await made["default"].exec(flood, truncate=True) == done
+
+
+async def test_it_says_which_container_and_folder_it_uses(sandbox):
+    assert podman() is type(sandbox)
+    await sandbox.write_file("marker", "mine")
+    path = f"{sandbox.working_dir}/marker"
+    assert support.podman("exec", sandbox.container_id, "cat", path).stdout == "mine"
+    attached = podman()(sandbox.container_id, "/tmp")
+    assert (attached.container_id, attached.working_dir) == (sandbox.container_id, "/tmp")
+    assert await attached.read_file(path) == "mine"
 
 
 async def test_the_connection_opens_a_shell(sandbox):
@@ -128,6 +141,9 @@ async def test_attaching_leaves_the_container_running_and_no_guest_in_it(busybox
     container = started.stdout.strip()
     try:
         attached = PodmanSandboxEnvironment(container)
+        with anyio.move_on_after(0.01):  # a first call that is cancelled must not end it
+            await attached.read_file("/etc/passwd")
+        await attached.write_file("first", "a file call makes the working directory too")
         done = await attached.exec(["sh", "-c", "id -un; pwd; touch mine"])
         assert (done.stdout, done.success) == ("agent\n/workspace\n", True)
         assert await attached.read_file("mine", user="root") == ""

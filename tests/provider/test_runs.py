@@ -1,10 +1,8 @@
 """What the provider learns from, and does for, a whole run of Inspect."""
 
 import sys
-from concurrent.futures import ThreadPoolExecutor
 
 import anyio
-import inspect_ai
 import pytest
 from inspect_ai import Task
 from inspect_ai.dataset import Sample
@@ -12,22 +10,7 @@ from inspect_ai.solver import solver
 from inspect_ai.util import sandbox
 
 from dash_sandboxes import OutsideEndpoint, PodmanConfig
-from dash_sandboxes._inspect import run as provider_run
 from tests import support
-
-
-@pytest.fixture
-def evaluate(tmp_path, monkeypatch):
-    monkeypatch.setattr(provider_run, "effective_cpu_count", lambda: 1)
-
-    def run_eval(task, **options):
-        options = {"model": "mockllm/model", "display": "none", "log_dir": str(tmp_path)} | options
-        with ThreadPoolExecutor(1) as thread:
-            (log,) = thread.submit(inspect_ai.eval, task, **options).result()
-        assert log.status == "success", log.error
-        return log
-
-    return run_eval
 
 
 def counting_task(config, samples, together):
@@ -117,8 +100,9 @@ print(*[name for name in sys.modules if name.startswith("dash_sandboxes.")])
 def test_the_entry_point_stays_light_and_says_when_another_has_our_name():
     done = support.run(sys.executable, "-c", RIVAL)
     assert done.stderr.count('"dash-podman"') == 1
-    heavy = ("_engines", "_channel", "_compose", "_sandbox", "_reaper")
+    heavy = ("_engines", "_channel", "_core", "_library", "bridge")
     assert not [name for name in done.stdout.split() if name.split(".")[1] in heavy]
+    assert "compose" not in done.stdout and "reaper" not in done.stdout
 
 
 def test_a_waiting_sample_is_started_ahead_and_again_if_that_container_dies(

@@ -48,11 +48,12 @@ def resolve(
 
 def resolve_before_samples(source: Source, config_type: type[ContainerConfig]) -> Resolved | None:
     """What can be prepared for all samples. Where their metadata matters, that is only images."""
+    config = config_type() if isinstance(source, Mapping) else as_config(source, config_type)
+    if not (file := config.file) or is_dockerfile(file):
+        return resolve(source, config_type)
     from . import compose
 
-    config = config_type() if isinstance(source, Mapping) else as_config(source, config_type)
-    file = config.file
-    if not file or is_dockerfile(file) or not compose.needs_metadata(_existing(file)):
+    if not compose.needs_metadata(_existing(file)):
         return resolve(source, config_type)
     services = {
         name: Service(

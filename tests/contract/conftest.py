@@ -1,0 +1,67 @@
+"""What must hold on every engine. Each test runs once for each line of `engines.ENGINES`."""
+
+import functools
+import json
+import os
+
+import pytest
+
+from tests import support
+from tests.clusters import helpers as cluster
+from tests.contract.engines import ENGINES
+from tests.contract.images import write_archive
+
+
+def is_on_the_cluster():
+    return os.environ.get("SLURM_CONF") == str(support.require_isolated() / "slurm" / "slurm.conf")
+
+
+@pytest.fixture(scope="session", params=ENGINES)
+def engine(request):
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def archive(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("images")
+    return functools.cache(lambda name: write_archive(name, folder / f"{name}.tar"))
+
+
+@pytest.fixture(scope="session")
+def image(engine, archive):
+    return functools.cache(lambda name="plain": engine.offer_image(archive(name)))
+
+
+@pytest.fixture
+def bare(engine, image):
+    """Makes a config that names only an image."""
+    return lambda name="plain", **more: engine.config_type(
+        image=image(name), **engine.fields, **more
+    )
+
+
+@pytest.fixture
+def compose(engine, image, tmp_path):
+    """Makes a config with a compose file of one service, in which "$" is only a dollar sign."""
+
+    def write(name="plain", **keys):
+        service = {"image": image(name), "network_mode": "none", **keys}
+        file = tmp_path / "compose.yaml"
+        file.write_text(json.dumps({"services": {"default": service}}).replace("$", "$$"))
+        return engine.config_type(file=file, **engine.fields)
+
+    return write
+
+
+def leftovers():
+    """What the engines themselves still have, found without our code."""
+    return support.leftovers() | (cluster.leftovers() if is_on_the_cluster() else set())
+
+
+@pytest.fixture(autouse=True)
+def leaves_nothing(request):
+    if request.node.get_closest_marker("clusters") and not is_on_the_cluster():
+        pytest.fail("Run this through scripts/cluster, or with `make test-clusters`.")
+    before = leftovers()
+    yield
+    support.wait_until(lambda: leftovers() <= before, interval=0.2)
