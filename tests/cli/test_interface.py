@@ -7,15 +7,14 @@ import pytest
 
 from dash_sandboxes._cli import main
 from dash_sandboxes._cli.ps import age
-from dash_sandboxes._runtime.redact import printable
 from tests import support
-from tests.cli.helpers import cli
+from tests.cli.helpers import COMMAND, cli, with_broken_stdout
 
 PROMISED = {
     "doctor": ["--provider", "--image", "--json"],
-    "ps": ["--json"],
-    "shell": ["name", "--new", "--service", "--user"],
-    "clean": ["names", "--kept", "--dry-run", "--json"],
+    "ps": ["--provider", "--json"],
+    "shell": ["name", "--new", "--service", "--user", "--provider"],
+    "clean": ["names", "--kept", "--dry-run", "--provider", "--json"],
     "check": ["files", "--metadata", "--json"],
     "bridge": [
         "config",
@@ -67,15 +66,27 @@ def test_an_unknown_command_is_a_usage_error():
     assert "No such command 'output'" in done.stderr
 
 
-@pytest.mark.parametrize("name", ["ps", "shell"])
-def test_a_missing_podman_is_named_without_a_traceback(name):
-    done = cli(name, env={"PATH": "/nonexistent"}, check=False)
-    assert done.returncode == 1
-    assert done.stderr.startswith("Error: Podman is not installed")
+@pytest.mark.parametrize("name", ["ps", "shell", "clean"])
+def test_a_missing_podman_that_was_asked_for_is_named_without_a_traceback(name):
+    done = cli(name, "--provider=podman", env={"PATH": "/nonexistent"}, check=False)
+    assert (done.returncode, done.stderr[:7]) == (1, "Error: ")
+    assert "Podman is not installed" in done.stderr
 
 
-def test_text_from_elsewhere_cannot_steer_the_terminal():
-    assert printable("é\x1b[2J\r\u202e\n", keep="\n") == "é\\x1b[2J\\r\\u202e\n"
+def test_a_host_with_no_engine_has_no_sandboxes(tmp_path):
+    env = {"PATH": "/nonexistent", "XDG_STATE_HOME": tmp_path}
+    assert cli("ps", env=env).stdout == "There are no sandboxes.\n"
+    assert cli("clean", env=env).stdout == "There is nothing to remove.\n"
+    assert cli("shell", env=env, check=False).stderr.startswith("Error: No sandbox is running.")
+
+
+@pytest.mark.parametrize("words", ["--help", "ps", "ps --json", "clean", "doctor", "check /none"])
+def test_a_stdout_that_takes_nothing_gives_no_traceback(tmp_path, words):
+    env = {"PATH": "/nonexistent", "XDG_STATE_HOME": tmp_path}
+    assert with_broken_stdout(*words.split(), env=env) == (1, "")
+    for redirection in (">&-", ">/dev/full"):
+        argv = ["/bin/sh", "-c", f'exec "$@" {redirection}', "sh", *COMMAND, *words.split()]
+        assert "Traceback" not in support.run(*argv, env=env, check=False).stderr
 
 
 def test_ages():

@@ -3,15 +3,17 @@
 import json
 import os
 import pty
+import re
 import subprocess
 from datetime import UTC, datetime
 
 import pytest
 
+from dash_sandboxes import PodmanSandboxEnvironment as Provider
 from tests import support
-from tests.cli.helpers import COMMAND, cli, cli_json
-from tests.reliability.owners import Owner
+from tests.cli.helpers import COMMAND, cli, cli_json, with_broken_stdout
 from tests.reliability.projects import STACK, abandon, parts_of, project
+from tests.support.owners import Owner
 
 FIXTURES = support.ROOT / "tests/fixtures/reliability"
 
@@ -92,10 +94,6 @@ def test_clean_by_name_removes_all_of_them_or_none():
         assert not parts_of("named")
 
 
-def test_clean_works_without_podman():
-    assert cli("clean", env={"PATH": "/nonexistent"}).stdout == "There is nothing to remove.\n"
-
-
 @pytest.mark.parametrize("podman", ["#!/bin/sh\nexit 125", "not a program"])
 def test_clean_goes_on_where_podman_is_broken(tmp_path, podman):
     """As on a cluster that has Podman, for an account that can use only Apptainer."""
@@ -124,16 +122,48 @@ def test_shell_enters_the_right_container(arguments, printed):
     assert (done.returncode, done.stdout.splitlines()[-1]) == (7, printed)
 
 
-def test_shell_passes_on_a_terminal():
+def terminal_type(argv):
+    """What a person who runs this at a terminal finds in TERM."""
     ours, theirs = pty.openpty()
-    with subprocess.Popen([*COMMAND, "shell", "live"], stdin=theirs, stdout=theirs) as shell:
+    with (
+        subprocess.Popen(argv, stdin=theirs, stdout=theirs) as shell,
+        os.fdopen(ours, "r+b", 0) as screen,
+    ):
         os.close(theirs)
         seen = b""
         while b"# " not in seen:
-            seen += os.read(ours, 1000)
-        os.write(ours, b"test -t 0 && exit 42\n")
+            seen += screen.read(1000)
+        screen.write(b'test -t 0 && echo "TERM is <$(printenv TERM)>"\n')
+        while not (found := re.search(rb"TERM is <([^$>]*)>", seen)):
+            seen += screen.read(1000)
+        screen.write(b"exit 42\n")
         assert shell.wait(60) == 42
-    os.close(ours)
+    return found[1].decode()
+
+
+@pytest.mark.parametrize(("environment", "term"), [({}, "xterm"), ({"TERM": "vt220"}, "vt220")])
+def test_shell_gives_a_terminal_the_services_term_or_else_dockers(environment, term):
+    service = {"image": support.BUSYBOX, "command": "sleep 600", "network_mode": "none"}
+    with project("term", {"services": {"default": service | {"environment": environment}}}):
+        assert terminal_type([*COMMAND, "shell", "term"]) == term
+
+
+def test_a_script_gets_no_term():
+    assert cli("shell", "live", input="echo ${TERM-none}").stdout.splitlines()[-1] == "none"
+
+
+async def test_the_command_of_a_connection_gives_a_terminal_a_term():
+    services = await Provider.sample_init("term", support.BUSYBOX, {})
+    try:
+        connection = await services["default"].connection()
+        assert terminal_type(["sh", "-c", connection.command]) == "xterm"
+    finally:
+        await Provider.sample_cleanup("term", support.BUSYBOX, services, False)
+        await Provider.task_cleanup("shutdown", support.BUSYBOX, True)
+
+
+def test_a_table_for_a_reader_that_has_left_gives_no_traceback():
+    assert with_broken_stdout("ps") == (1, "")
 
 
 def test_shell_with_stdin_closed():
@@ -150,6 +180,7 @@ def test_shell_in_a_new_sandbox_removes_it(no_leftovers):
         (["typo"], "There is no sandbox named 'typo'"),
         (["live", "--service", "db"], "It has: default, other."),
         (["live", "--new", "busybox"], "not both"),
+        (["--new", "busybox", "--provider=podman", "--provider=slurm"], "one --provider"),
     ],
 )
 def test_shell_says_what_is_wrong(arguments, message):

@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from .._errors import SandboxError
+from .._runtime.redact import printable_lines
 
 # Summaries live here so that `--help` imports no command.
 COMMANDS = {
@@ -35,15 +36,12 @@ class _LazyGroup(click.Group):
         with formatter.section("Commands"):
             formatter.write_dl(list(COMMANDS.items()))
 
-    def invoke(self, ctx: click.Context) -> Any:
+    def main(self, *args: Any, **kwargs: Any) -> Any:
         try:
-            return super().invoke(ctx)
-        except BrokenPipeError:
-            raise  # click ends quietly
-        except (SandboxError, OSError) as error:
-            from .._runtime.redact import printable
-
-            raise click.ClickException(printable(str(error), keep="\n\t")) from error
+            return super().main(*args, **kwargs)
+        except (SandboxError, OSError) as error:  # click itself ends quietly on a broken pipe
+            click.echo(f"Error: {printable_lines(str(error))}", err=True)
+            raise SystemExit(1) from error
 
 
 @click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})

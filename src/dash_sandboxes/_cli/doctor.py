@@ -2,27 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
-import importlib
 import textwrap
 from collections.abc import Callable
 
 import click
 
+from .._engines import ENGINES, engine_module
 from .._errors import SandboxError
 from .._model.checks import Check
-from .._runtime.loop import call_sync
 from .._runtime.redact import printable
 from .output import json_option, print_json
 
 FORMAT_VERSION = 1
 
-_PACKAGES = {
-    "podman": "_engines.podman",
-    "apptainer": "_engines.apptainer",
-    "slurm": "_engines.slurm",
-    "bridge": "bridge._client",
-}
 _COLOURS = {"ok": "green", "warn": "yellow", "fail": "red", "skip": "cyan"}
 _NAME_WIDTH = 16
 
@@ -30,7 +24,7 @@ _NAME_WIDTH = 16
 @click.command("doctor")
 @click.option(
     "--provider",
-    type=click.Choice(list(_PACKAGES)),
+    type=click.Choice([*ENGINES, "bridge"]),
     default="podman",
     show_default=True,
     help="What to check.",
@@ -46,6 +40,7 @@ def command(provider: str, image: str | None, as_json: bool) -> None:
 
     Exits with 1 if a check fails. A warning means that only some tasks will not work.
     """
+    import asyncio
 
     if image is not None and provider != "podman":
         raise click.UsageError("--image is for the podman provider.")
@@ -56,7 +51,7 @@ def command(provider: str, image: str | None, as_json: bool) -> None:
         if not as_json:
             _print(check)
 
-    call_sync(_examine(provider, image, report))
+    asyncio.run(_examine(provider, image, report))
     passed = not any(check.status == "fail" for check in checks)
     if as_json:
         described = [dataclasses.asdict(check) for check in checks]
@@ -65,20 +60,30 @@ def command(provider: str, image: str | None, as_json: bool) -> None:
 
 
 async def _examine(provider: str, image: str | None, report: Callable[[Check], None]) -> None:
-    module = importlib.import_module(f"dash_sandboxes.{_PACKAGES[provider]}.checks")
-    checks: list[Check] = await module.run_checks()
+    from .._runtime.loop import call
+
+    if provider == "bridge":
+        from ..bridge._client import checks as module
+    else:
+        module = engine_module(provider, "checks")
+    checks = await call(module.run_checks())
     for check in checks:
         report(check)
-    if provider != "podman" or checks[0].status == "fail":
-        return
-    from .._engines.podman.checks import local_images
-    from .._engines.podman.host import probe
+    if provider == "podman" and checks[0].status != "fail":
+        await _try_podman(image, report)
+
+
+async def _try_podman(image: str | None, report: Callable[[Check], None]) -> None:
+    from .._runtime.loop import call
     from .trials import choose_image, run_trials
 
+    podman = engine_module("podman", "checks")
     try:
-        image = image or choose_image(await local_images())
-        async for check in run_trials(image, limits="memory" in (await probe()).controllers):
-            report(check)
+        image = image or choose_image(await call(podman.local_images()))
+        trials = run_trials(image, limits=await call(podman.enforces_memory_limit()))
+        async with contextlib.aclosing(trials):
+            async for check in trials:
+                report(check)
     except SandboxError as error:
         report(Check.failed("sandbox", error))
     except OSError as error:

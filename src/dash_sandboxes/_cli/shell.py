@@ -42,7 +42,7 @@ def command(
     from .._loading.resolve import resolve
     from .._model.configs import config_type_of
 
-    resolved = resolve(new, *map(config_type_of, providers))
+    resolved = resolve(new, config_type_of(providers[0])) if providers else resolve(new)
     with SyncSandbox(resolved) as box:
         code = _enter([resolved.config.provider], box.id, service, user)
     raise SystemExit(code)

@@ -7,7 +7,7 @@ import contextlib
 import os
 import re
 import time
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncGenerator, Sequence
 from typing import NamedTuple
 
 from .._errors import CommandTimeoutError, SandboxError
@@ -61,7 +61,7 @@ def choose_image(local: Sequence[str]) -> str | None:
     return next((name for word in preferred if word for name in local if word in name), None)
 
 
-async def run_trials(image: str | None, *, limits: bool) -> AsyncIterator[Check]:
+async def run_trials(image: str | None, *, limits: bool) -> AsyncGenerator[Check, None]:
     if image is None:
         yield Check("sandbox", "skip", "Podman has no image to try.", _GIVE_AN_IMAGE)
         return
