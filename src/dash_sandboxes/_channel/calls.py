@@ -54,11 +54,12 @@ async def attend(
 
     def expire() -> None:
         exchange.send(ToGuest.STOP, _TIMEOUT_GRACE_MS)
+        guest.prod(exchange)
         timers.append(loop.call_later(NO_RESPONSE_SECONDS, give_up))
 
     def give_up() -> None:
         if guest.is_paused():
-            expire()
+            timers.append(loop.call_later(NO_RESPONSE_SECONDS, give_up))
         elif not exchange.has_ended:  # the reply may have come in this same turn of the loop
             guest.close(silent=True)
 
@@ -75,6 +76,7 @@ async def attend(
         await exchange.wait_ended()
     except BaseException:
         exchange.abandon()
+        guest.prod(exchange)
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(NO_RESPONSE_SECONDS):
                 await exchange.wait_ended()

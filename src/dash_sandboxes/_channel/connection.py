@@ -17,6 +17,7 @@ from .outbox import Outbox
 # Counted in ticks, not by the clock, so that a suspended or overloaded host blames no guest.
 HEARTBEAT_SECONDS = 5.0
 _SILENT_TICKS = 8
+_PROD_SECONDS = 0.02
 _PING = encode(ToGuest.PING, 0)
 
 # Every connection reads on the one private loop, so they can share this.
@@ -99,6 +100,12 @@ class Connection:
 
     def flush(self) -> None:
         self._outbox.flush()
+
+    def prod(self, exchange: Exchange) -> None:
+        """Ping until this call ends. A command may keep stopping the guest; each ping wakes it."""
+        if not exchange.has_ended:
+            self._outbox.send(_PING)
+            self._loop.call_later(_PROD_SECONDS, self.prod, exchange)
 
     def accept_tunnels(self, on_accept: Callable[[Exchange, int], None]) -> None:
         """`on_accept` gets each connection to a port that it listens on, and that port's index."""

@@ -72,6 +72,29 @@ int execute(char **argv) {
     }
 }
 
+static int compare_names(const void *left, const void *right) {
+    const char *a = **(char **const *)left, *b = **(char **const *)right;
+    while (*a && *a != '=' && *a == *b) a++, b++;
+    return *a - *b;
+}
+
+/* Like putenv on each, which would search all that came before it. No two have the same name. */
+static void add_variables(char **added) {
+    size_t own = 0, count = 0;
+    while (environ[own]) own++;
+    while (added[count]) count++;
+    char **all = resize(NULL, (own + count + 1) * sizeof *all), **end = all + own;
+    char ***by_name = resize(NULL, (own + 1) * sizeof *by_name);
+    for (size_t i = 0; i < own; i++) *(by_name[i] = all + i) = environ[i];
+    qsort(by_name, own, sizeof *by_name, compare_names);
+    for (; *added; added++) {
+        char ***same = bsearch(&added, by_name, own, sizeof *by_name, compare_names);
+        *(same ? *same : end++) = *added;
+    }
+    *end = NULL;
+    environ = all;
+}
+
 _Noreturn void child_run(const struct request *request, const int fds[4]) {
     setsid();
     for (int i = 0; i < 4; i++) dup2(fds[i], i);
@@ -89,6 +112,6 @@ _Noreturn void child_run(const struct request *request, const int fds[4]) {
         run_file_operation(request);
         _exit(0);
     }
-    for (char **variable = request->env; *variable; variable++) putenv(*variable);
+    if (*request->env) add_variables(request->env);
     child_fail(STAGE_EXEC, execute(request->argv));
 }

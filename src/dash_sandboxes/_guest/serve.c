@@ -125,12 +125,24 @@ static uint32_t first_process_start(void) {
     return field ? (uint32_t)strtoull(field, NULL, 10) : 0;
 }
 
-/* SIGSTOP cannot be blocked, but a timer's SIGCONT undoes it. */
-static void resume_when_stopped(void) {
-    timer_t timer;
+/* SIGSTOP cannot be blocked, but a timer's SIGCONT undoes it. A SIGSTOP that comes before we have
+ * taken that signal discards it, and the kernel then never fires the timer again. So set it anew. */
+static void keep_resuming(int64_t now) {
+    static timer_t timer;
+    static bool has_timer;
+    static int64_t fires_at;
+    if (now < fires_at) return;
+    fires_at = now + 1000 * WAKE_SECONDS;
     struct sigevent event = {.sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGCONT};
     struct itimerspec often = {{WAKE_SECONDS, 0}, {WAKE_SECONDS, 0}};
-    if (!timer_create(CLOCK_MONOTONIC, &event, &timer)) timer_settime(timer, 0, &often, NULL);
+    has_timer = has_timer || !timer_create(CLOCK_MONOTONIC, &event, &timer);
+    if (has_timer) timer_settime(timer, 0, &often, NULL);
+}
+
+/* Whatever the host sends brings a SIGCONT too, so it can wake us when the timer is lost. */
+static void resume_on_input(int fd) {
+    if (!fcntl(fd, F_SETSIG, SIGCONT) && !fcntl(fd, F_SETOWN, getpid()))
+        fcntl(fd, F_SETFL, fcntl(fd, F_GETFL) | O_ASYNC);
 }
 
 static int open_signals(void) {
@@ -143,6 +155,8 @@ static int open_signals(void) {
 
 int serve(int fd, bool escaped) {
     if (fcntl(fd, F_GETFD) < 0) die("the channel's descriptor is not open");
+    keep_resuming(now_ms());
+    resume_on_input(fd);
 #ifdef __GLIBC__
     mallopt(M_MMAP_THRESHOLD, 16 << 10); /* so that freed buffers go back to the kernel */
 #endif
@@ -153,7 +167,6 @@ int serve(int fd, bool escaped) {
     calls_remember_accounts();
     child_remember_oom_score();
     prctl(PR_SET_DUMPABLE, 0); /* closes /proc/PID/fd and ptrace to the commands that we run */
-    resume_when_stopped();
     int signals = open_signals();
     channel_open(fd, escaped);
     SEND(0, HELLO, PROTOCOL_VERSION, (uint32_t)getpid(), getuid(), getgid(), first_process_start());
@@ -161,6 +174,7 @@ int serve(int fd, bool escaped) {
     for (;;) {
         if (channel_fd() < 0) wind_down();
         int64_t now = now_ms(), due = advance_calls(now);
+        keep_resuming(now);
         channel_flush();
         if (channel_fd() < 0 && !streams) return 0;
 
