@@ -14,7 +14,8 @@ _NAMES = {
         "PodmanConfig",
         "SlurmConfig",
     ),
-    "._model.engine": ("Snapshot", "Stats"),
+    "._model.engine": ("Stats",),
+    "._model.images": ("Snapshot",),
     "._errors": (
         "CommandTimeoutError",
         "ConfigError",
@@ -70,8 +71,8 @@ if TYPE_CHECKING:
     from ._model.configs import OutsideEndpoint as OutsideEndpoint
     from ._model.configs import PodmanConfig as PodmanConfig
     from ._model.configs import SlurmConfig as SlurmConfig
-    from ._model.engine import Snapshot as Snapshot
     from ._model.engine import Stats as Stats
+    from ._model.images import Snapshot as Snapshot
     from ._model.session import ExecResult as ExecResult
     from ._model.session import FileInfo as FileInfo
 else:

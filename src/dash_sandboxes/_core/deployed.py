@@ -16,10 +16,10 @@ from .._model.engine import (
     Engine,
     Identity,
     Progress,
-    Snapshot,
     SnapshotStore,
     Snapshotting,
 )
+from .._model.images import Snapshot
 from .._model.plan import Plan
 from .._model.project import Project
 from .._runtime.logs import logger, warn_once

@@ -17,7 +17,8 @@ from .._loading.resolve import Resolved, Source, resolve
 from .._model import endpoints
 from .._model.arguments import SandboxPath, as_bytes, as_limit, make_command, sandbox_path
 from .._model.configs import BridgeConfig, ContainerConfig, PodmanConfig
-from .._model.engine import Measurable, Snapshot, Stats
+from .._model.engine import Measurable, Stats
+from .._model.images import Snapshot
 from .._model.session import DEFAULT_OUTPUT_LIMIT, ExecResult, FileInfo, Session
 from .._runtime.loop import call, clean_up
 from .._runtime.memory import SURELY_FITS, free_memory

@@ -9,7 +9,7 @@ from .._core.sandbox import Status
 from .._loading.resolve import Resolved, Source
 from .._model.arguments import SandboxPath
 from .._model.configs import BridgeConfig
-from .._model.engine import Snapshot
+from .._model.images import Snapshot
 from .._model.session import Session
 from .._runtime.loop import call_sync, can_block, soon
 from .blocking import Blocking, blocking

@@ -14,7 +14,7 @@ import pydantic
 from .._errors import ConfigError
 from .._model import endpoints
 from .._model.configs import ContainerConfig, PodmanConfig
-from .._model.engine import Snapshot
+from .._model.images import Snapshot
 from .._model.project import Build, Healthcheck, Project, Service
 from .._model.units import parse_size
 from .file_names import is_dockerfile

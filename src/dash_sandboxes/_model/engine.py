@@ -7,10 +7,9 @@ from the small protocols at the end that its classes implement.
 import socket
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from datetime import datetime
 from typing import Any, Literal, Protocol, TypeVar, runtime_checkable
 
-from .images import Image
+from .images import Image, Snapshot
 from .plan import ContainerSpec, Plan
 from .project import Project
 
@@ -89,15 +88,6 @@ class Stats:
     memory_limit_bytes: int | None
     cpu_seconds: float
     pids: int
-
-
-@dataclass(frozen=True, kw_only=True)
-class Snapshot:
-    """A saved file system. Give it, or its `image`, as the config of a later sandbox."""
-
-    name: str
-    image: str
-    created: datetime
 
 
 class Container(Protocol):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any, Self
 
 from .project import Healthcheck
@@ -33,6 +34,15 @@ class Image:
             healthcheck=_healthcheck_of(config.get("Healthcheck") or {}),
             **more,
         )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Snapshot:
+    """A saved file system. Give it, or its `image`, as the config of a later sandbox."""
+
+    name: str
+    image: str
+    created: datetime
 
 
 def variables_of(config: Mapping[str, Any]) -> dict[str, str]:

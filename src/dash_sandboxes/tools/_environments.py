@@ -1,7 +1,5 @@
 """A core's named environments, each a container of its own, and their snapshots."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 from collections.abc import Iterator
@@ -10,7 +8,7 @@ from dataclasses import dataclass, field
 from .._core.deployed import snapshot_store
 from .._errors import SandboxError
 from .._library import temporary_snapshot
-from .._model.engine import Snapshot
+from .._model.images import Snapshot
 from .._runtime.logs import logger
 from .._runtime.tasks import Tasks, finish_all, shielded
 from ._detached import Detached

@@ -1,7 +1,5 @@
 """Starts a core's containers, all from one config: the workspace's, and each environment's."""
 
-from __future__ import annotations
-
 import contextlib
 import dataclasses
 import os
@@ -13,7 +11,7 @@ from .._errors import ConfigError, EngineError, StartupError
 from .._library import Sandbox
 from .._loading.resolve import Resolved, Source, resolve
 from .._model.configs import BridgeConfig, ContainerConfig, PodmanConfig
-from .._model.engine import Snapshot
+from .._model.images import Snapshot
 from .._model.project import Mount, Service
 from .._runtime.tasks import shielded
 from ._folder import Folder

@@ -5,7 +5,8 @@ from pathlib import Path
 
 from ..._errors import EngineError, UnsupportedError
 from ..._guest import GUEST_PATH
-from ..._model.engine import Access, ContainerState, PublishedPort, Snapshot, Stats, Stream
+from ..._model.engine import Access, ContainerState, PublishedPort, Stats, Stream
+from ..._model.images import Snapshot
 from ..._model.plan import ContainerSpec
 from . import networks, usage
 from .client import Podman, shell_command
@@ -29,8 +30,8 @@ class PodmanContainer:
     folder: Path | None = None
 
     async def open_stream(self, user: str | None) -> Stream:
-        secrets, direct = self.spec.service.environment, self.store.host.passes_descriptors
-        return await Podman().open_stream(self.name, self.guest_path, user, secrets, direct)
+        direct = self.store.host.passes_descriptors
+        return await Podman().open_stream(self.name, self.guest_path, user, direct=direct)
 
     async def state(self) -> ContainerState:
         details = await Podman().inspect(self.name)

@@ -6,7 +6,8 @@ import functools
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from ..._model.engine import BuildMode, Identity, Progress, Snapshot
+from ..._model.engine import BuildMode, Identity, Progress
+from ..._model.images import Snapshot
 from ..._model.project import Project
 from .deployment import PodmanDeployment
 from .host import probe

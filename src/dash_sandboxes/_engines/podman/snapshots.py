@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from ..._errors import ConfigError, ImageError
-from ..._model.engine import Snapshot
+from ..._model.images import Snapshot
 from ..._model.plan import ContainerSpec
 from ..._runtime import reaper
 from .client import Cause, Podman, PodmanError, StoreAddress

@@ -1,7 +1,5 @@
 """The life of an environment."""
 
-from __future__ import annotations
-
 from pydantic import Field
 
 from .._context import Context
