@@ -9,7 +9,7 @@ import pytest
 from tests import support
 from tests.hosts.hosts import NAMES, open_host
 from tests.reliability.evals import sleeping
-from tests.reliability.owners import Owner, is_running
+from tests.support.owners import Owner, is_running
 
 
 def only_in_ci(*names):

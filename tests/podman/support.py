@@ -1,4 +1,4 @@
-"""Runs Compose text on real Podman, with nothing between the engine and the test but start-up."""
+"""Runs hand-made projects and Compose text on real Podman, through the library."""
 
 import contextlib
 import json
@@ -10,13 +10,13 @@ from pathlib import Path
 
 import pytest
 
-from dash_sandboxes._channel.session import GuestSession
-from dash_sandboxes._core.startup import start_services
-from dash_sandboxes._engines import Identity, open_engine
+from dash_sandboxes import Sandbox
+from dash_sandboxes._core.deployed import prepare
 from dash_sandboxes._loading import compose as _compose
+from dash_sandboxes._loading.resolve import Resolved
 from dash_sandboxes._model.configs import PodmanConfig
 from dash_sandboxes._model.project import Build, Project, Service
-from dash_sandboxes._model.session import Command
+from dash_sandboxes._runtime.loop import call
 from tests import support
 
 
@@ -43,50 +43,44 @@ def unique(prefix="test"):
 
 
 class Sample:
-    def __init__(self, name, services):
-        self.name, self.services = name, services
-        self.container = services["default"].container
+    def __init__(self, box):
+        self.box, self.name, self.services = box, box.id, box.services
+        self.container = box._running.services["default"].container
 
     async def run(self, script, *, on="default", user=None):
-        session = self.services[on].session
-        argv = ["/bin/sh", "-c", script] if isinstance(script, str) else script
-        return await session.exec(Command(argv, session.working_dir, user=user, timeout=120))
+        return await self.box.service(on).exec(script, user=user, timeout=120)
 
     async def out(self, script, **options):
         done = await self.run(script, **options)
         assert done.returncode == 0, done
-        return done.stdout.decode().strip()
+        return done.stdout.strip()
 
     async def fails(self, script, **options):
         return (await self.run(script, **options)).returncode != 0
 
     async def environment(self, **options):
-        listing = (await self.run(["cat", "/proc/self/environ"], **options)).stdout.decode()
+        listing = (await self.run(["cat", "/proc/self/environ"], **options)).stdout
         return dict(item.split("=", 1) for item in listing.split("\0") if item)
 
 
-async def prepared(project, build="auto", progress=print, **config):
-    engine = await open_engine(PodmanConfig(**config))
-    await engine.prepare(project, build=build, progress=progress)
-    return engine
+async def prepared(project, build="auto", progress=print):
+    """The engine and its plan, as before the first sample."""
+    return await call(prepare(Resolved(PodmanConfig(), project), build, progress))
 
 
 @contextlib.asynccontextmanager
-async def running(project, build="auto", **config):
-    engine = await prepared(project, build, **config)
-    identity, sessions = Identity(name=unique()), []
-
-    def open_session(service, container):
-        sessions.append(GuestSession(container, owns_working_dir=not service.working_dir))
-        return sessions[-1]
-
-    deployment = await engine.deploy(project, identity, print)
+async def running(project, build="auto"):
+    box = Sandbox(Resolved(PodmanConfig(), project))
     try:
-        yield Sample(identity.name, await start_services(project, deployment, open_session, print))
+        await call(box._running.start(build))  # the library has no word for "never"
+        yield Sample(box)
     finally:
-        for session in sessions:
-            await session.close()
-        await deployment.remove()
+        await box.stop()
+
+
+def use_stdio(patch):
+    """Guests are then reached as on a remote server."""
+    patch.setattr("dash_sandboxes._engines.podman.host.Host.passes_descriptors", False)
 
 
 def podman(*args, **options):

@@ -5,6 +5,7 @@ import os
 import re
 import resource
 import signal
+import subprocess
 
 import psutil
 import pytest
@@ -12,7 +13,16 @@ import pytest_asyncio
 
 from dash_sandboxes._errors import EngineError, SandboxLostError, UnknownUserError, UnsupportedError
 from dash_sandboxes._guest import GUEST_DIR
-from tests.podman.support import inspected, local, one_service, prepared, running, subcommands
+from dash_sandboxes._runtime.loop import call
+from tests.podman.support import (
+    inspected,
+    local,
+    one_service,
+    prepared,
+    running,
+    subcommands,
+    use_stdio,
+)
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 
@@ -96,7 +106,7 @@ async def test_an_unknown_user_is_named(box, user):
 
 
 async def test_access_costs_no_process(box, commands):
-    access = await box.container.access("root")
+    access = await call(box.container.access("root"))
     assert access.shell[:8] == (
         "podman",
         "exec",
@@ -108,6 +118,15 @@ async def test_access_costs_no_process(box, commands):
         box.container.name,
     )
     assert (access.vscode, access.ports, commands()) == (False, (), [])
+
+
+async def test_a_terminal_gets_a_term_and_a_command_gets_none(box):
+    shell = (await call(box.container.access(None))).shell
+    ours, theirs = os.openpty()
+    with os.fdopen(ours, "r+b", buffering=0) as terminal, os.fdopen(theirs) as other_end:
+        terminal.write(b'echo "$TERM" > /tmp/term; exit\n')
+        subprocess.run(shell, stdin=other_end, stdout=other_end, timeout=120, check=True)
+    assert await box.out("cat /tmp/term; echo ${TERM-none}") == "xterm\nnone"
 
 
 async def test_an_idle_sample_takes_three_processes_and_shows_no_values(commands):
@@ -136,7 +155,7 @@ async def test_a_value_that_would_steer_podman_is_refused():
 
 @pytest.mark.parametrize("name", ["SIGKILL", "SIGTERM", "SIGABRT"])
 async def test_a_client_that_is_killed_on_the_host_is_the_hosts_failure(monkeypatch, name):
-    monkeypatch.setenv("_DASH_SANDBOXES_TRANSPORT", "stdio")
+    use_stdio(monkeypatch)
     async with running(one_service()) as sample:
         call = asyncio.create_task(sample.run("touch /began; sleep 1d"))
         await sample.out("until [ -e /began ]; do sleep 0.05; done")
@@ -148,7 +167,7 @@ async def test_a_client_that_is_killed_on_the_host_is_the_hosts_failure(monkeypa
 
 
 async def test_a_guest_that_is_killed_behind_a_client_is_the_sandboxs_failure(monkeypatch):
-    monkeypatch.setenv("_DASH_SANDBOXES_TRANSPORT", "stdio")
+    use_stdio(monkeypatch)
     async with running(one_service()) as sample:
         with pytest.raises(SandboxLostError, match="was killed"):
             await sample.run("test -e /run/.containerenv && kill -9 $PPID; sleep 20")
@@ -156,12 +175,11 @@ async def test_a_guest_that_is_killed_behind_a_client_is_the_sandboxs_failure(mo
 
 
 async def test_stdio_carries_every_byte(monkeypatch, commands):
-    monkeypatch.setenv("_DASH_SANDBOXES_TRANSPORT", "stdio")
+    use_stdio(monkeypatch)
     async with running(one_service()) as sample:
-        session = sample.services["default"].session
         for data in (b"\x10", b"\x10\x11", bytes(range(256)) * 4096):
-            await session.write_file("/tmp/data", data, user=None)
-            assert await session.read_file("/tmp/data", user=None, limit=None) == data
+            await sample.box.write_file("/tmp/data", data)
+            assert await sample.box.read_file("/tmp/data", text=False) == data
         with pytest.raises(UnknownUserError):
             await sample.run("true", user="nobody-here")
     assert not any("--preserve-fds" in line for line in commands())

@@ -1,6 +1,7 @@
 """Finding, pulling and building images. The registry is one of our own, on loopback."""
 
 import asyncio
+import functools
 import json
 import socket
 import subprocess
@@ -288,9 +289,8 @@ async def test_a_build_ends_only_when_all_who_wait_for_it_are_cancelled(tmp_path
         while await asyncio.wait_for(ticks.get(), 120) != "tick":
             pass
 
-    first, second = (
-        asyncio.create_task(prepared(project, progress=ticks.put_nowait)) for _ in "12"
-    )
+    show = functools.partial(asyncio.get_running_loop().call_soon_threadsafe, ticks.put_nowait)
+    first, second = (asyncio.create_task(prepared(project, progress=show)) for _ in "12")
     await next_tick()
     first.cancel()
     for _ in range(ticks.qsize() + 3):

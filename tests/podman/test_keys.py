@@ -11,10 +11,13 @@ import pytest
 import pytest_asyncio
 
 from dash_sandboxes._core import health, startup
+from dash_sandboxes._engines import host_files
 from dash_sandboxes._engines import podman as engine_package
 from dash_sandboxes._errors import ConfigError, StartupError, UnsupportedError
+from dash_sandboxes._model import plan
 from dash_sandboxes._model import project as _project
 from dash_sandboxes._model.project import Gpus, Limits, Mount, Secret
+from dash_sandboxes._runtime.loop import call
 from tests.podman.support import (
     compose,
     inspected,
@@ -134,7 +137,7 @@ async def test_effect(box, script, expected):
 
 
 async def test_the_command_starts_in_the_working_dir_that_was_made(box):
-    assert await box.container.logs() == "started in /new/dir"
+    assert await call(box.container.logs()) == "started in /new/dir"
 
 
 async def test_what_only_podman_sees(box):
@@ -200,11 +203,11 @@ async def test_limits_reach_the_cgroup():
         assert (await read("cpu/cpu.cfs_quota_us", "cpu.max")).split()[0] == "50000"
         assert await read("pids/pids.max", "pids.max") == "50"
         assert await sample.out("nproc") == "1"
-        stats = await sample.container.stats()
+        stats = await sample.box.stats()
         assert (stats.memory_limit_bytes, stats.pids) == (64 << 20, 2)
         assert 0 < stats.memory_bytes < 64 << 20
         assert 0 < stats.cpu_seconds < 60
-        assert (await sample.container.state()).exhausted is None
+        assert (await call(sample.container.state())).exhausted is None
 
 
 @rootful
@@ -311,9 +314,8 @@ async def test_a_gpu_request_becomes_cdi_devices_or_fails():
 
 async def test_no_field_of_a_project_goes_unread():
     sources = [path.read_text() for path in Path(engine_package.__file__).parent.glob("*.py")]
-    text = "".join([*sources, inspect.getsource(startup), inspect.getsource(health)])
+    text = "".join([*sources, *map(inspect.getsource, (plan, host_files, startup, health))])
     classes = [each for each in vars(_project).values() if dataclasses.is_dataclass(each)]
     fields = {field.name for each in classes for field in dataclasses.fields(each)}
     unread = {name for name in fields if f".{name}" not in text and f'"{name}"' not in text}
-    # The first two are for the engine's caller, and we probe more often than the third asks.
-    assert unread == {"name_prefix", "warnings", "start_interval"}
+    assert unread == {"name_prefix", "warnings"}  # they are for the engine's caller

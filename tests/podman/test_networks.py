@@ -10,9 +10,10 @@ import urllib.request
 import pytest
 import pytest_asyncio
 
-from dash_sandboxes._engines import Identity
 from dash_sandboxes._errors import StartupError, UnsupportedError
+from dash_sandboxes._model.engine import Identity
 from dash_sandboxes._model.project import Port
+from dash_sandboxes._runtime.loop import call
 from tests.podman.support import (
     compose,
     leftovers,
@@ -117,7 +118,7 @@ async def test_samples_in_bridge_mode_are_apart_and_can_publish_ports():
         theirs = await addresses(second, "default")
         assert await reached(second, "default", theirs) == theirs
         assert await reached(first, "default", theirs) == []
-        (port,) = (await first.container.access(None)).ports
+        (port,) = (await call(first.container.access(None))).ports
         assert (port.container_port, port.protocol, port.host_ip) == (80, "tcp", "127.0.0.1")
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         with opener.open(f"http://127.0.0.1:{port.host_port}/hostname", timeout=60) as reply:
@@ -130,7 +131,7 @@ async def test_a_service_on_internal_networks_alone_holds_no_port_of_the_host():
         networks: {{default: {{internal: true}}}}
     """)
     async with running(project) as first, running(project) as second:
-        assert (await first.container.access(None)).ports == ()
+        assert (await call(first.container.access(None))).ports == ()
         assert await second.out(fetch("default")) == await second.out("hostname")
 
 
@@ -208,11 +209,11 @@ async def test_it_is_our_isolation_that_keeps_samples_apart():
 @pytest.mark.slow
 async def test_two_hundred_samples_have_subnets():
     project = compose(TOPOLOGY)
-    engine, before, prefix = await prepared(project), leftovers(), unique()
-    deploys = [engine.deploy(project, Identity(name=f"{prefix}-{n}"), print) for n in range(200)]
+    (engine, plan), before, prefix = await prepared(project), leftovers(), unique()
+    deploys = [call(engine.deploy(plan, Identity(name=f"{prefix}-{n}"), print)) for n in range(200)]
     deployments = await asyncio.gather(*deploys)
     rows = json.loads(podman("network", "ls", "--format=json").stdout)
     subnets = {row["subnets"][0]["subnet"] for row in rows if row["name"].startswith(prefix)}
-    await asyncio.gather(*(deployment.remove() for deployment in deployments))
+    await asyncio.gather(*(call(deployment.remove()) for deployment in deployments))
     assert len(subnets) == 600
     assert leftovers() == before

@@ -191,12 +191,12 @@ CHECK = Healthcheck(test=("CMD", "check"), interval=5, retries=7)
         (None, None, None),
         (Healthcheck(interval=1), None, None),
         (Healthcheck(test=("NONE",)), CHECK, None),
-        (None, CHECK, health.Probe(("check",), 5, 30, 7, 0)),
-        (Healthcheck(interval=1, start_period=2), CHECK, health.Probe(("check",), 1, 30, 7, 2)),
+        (None, CHECK, health.Probe(("check",), 5, 30, 7, 0, 5)),
+        (Healthcheck(interval=1, start_period=2), CHECK, health.Probe(("check",), 1, 30, 7, 2, 5)),
         (
             Healthcheck(test=("CMD-SHELL", "a b")),
             None,
-            health.Probe(("/bin/sh", "-c", "a b"), 30, 30, 3, 0),
+            health.Probe(("/bin/sh", "-c", "a b"), 30, 30, 3, 0, 5),
         ),
     ],
 )

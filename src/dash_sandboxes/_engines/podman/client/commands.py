@@ -7,7 +7,7 @@ import json
 import os
 import shutil
 import subprocess
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,6 @@ from ...._errors import EngineError, host_errors
 from ...._model.engine import LOGIN_SHELL, Progress, Stream
 from ...._runtime import reaper
 from ...._runtime.processes import Result
-from ...._runtime.redact import hiding
 from ...._runtime.spawning import socket_pair
 from ...._runtime.tasks import shielded
 from .address import StoreAddress
@@ -44,9 +43,9 @@ class Podman(Runner):
         args = (*command, f"--filter=label={label}", "--format=json")
         for _ in range(3):  # it can fail when something in it is removed meanwhile
             with contextlib.suppress(PodmanError):
-                return await self._query(*args) or []
+                return await self._query(*args, if_silent="[]") or []
             await asyncio.sleep(0.1)
-        return await self._query(*args) or []
+        return await self._query(*args, if_silent="[]") or []
 
     async def create(self, kind: str, name: str, flags: Sequence[str]) -> None:
         """Make a network or a volume."""
@@ -117,7 +116,7 @@ class Podman(Runner):
         return "\n".join(result.stdout.rstrip().splitlines()[-_LOG_LINES:]) if result.ok else ""
 
     async def open_stream(
-        self, container: str, guest: str, user: str | None, secrets: Mapping[str, str], direct: bool
+        self, container: str, guest: str, user: str | None, *, direct: bool
     ) -> Stream:
         """Start the program `guest`, on a socket of its own if `direct`, and else on stdio."""
         args = ["exec", "--workdir=/", *([f"--user={user}"] if user else [])]
@@ -138,8 +137,7 @@ class Podman(Runner):
             try:
                 if not await client.exits_within(_CLIENT_EXIT_WAIT):
                     return ""
-                with hiding(secrets.items()):
-                    return fault_of_stream(await client.result(), user, direct=direct)
+                return fault_of_stream(await client.result(), user, direct=direct)
             finally:
                 await client.end()
 
@@ -154,7 +152,7 @@ class Podman(Runner):
     async def inspect_images(self, names: Sequence[str]) -> Any:
         """Those that the store has, in the order given."""
         result = await self._run("image", "inspect", *names, check=False, repeatable=True)
-        found = _json_of(result) or []
+        found = _json_of(result, "[]")
         if not found and Cause.NO_IMAGE not in causes_of(result):
             raise PodmanError.of(["image", "inspect"], result)
         return found
@@ -239,14 +237,14 @@ class Podman(Runner):
         if not result.ok:
             raise PodmanError.of(args, Result(result.returncode, "", "\n".join(tail)))
 
-    async def _query(self, *args: str, timeout: float = 600) -> Any:
+    async def _query(self, *args: str, timeout: float = 600, if_silent: str = "") -> Any:
         """Run a command that changes nothing and prints JSON."""
-        return _json_of(await self._run(*args, repeatable=True, timeout=timeout))
+        return _json_of(await self._run(*args, repeatable=True, timeout=timeout), if_silent)
 
 
-def _json_of(result: Result) -> Any:
+def _json_of(result: Result, if_silent: str) -> Any:
     try:
-        return json.loads(result.stdout.strip() or "null")
+        return json.loads(result.stdout.strip() or if_silent)
     except ValueError:
         raise EngineError(
             f"Podman printed something other than JSON: {result.stdout[:200]!r}", remedy=DOCTOR
