@@ -1,40 +1,117 @@
-"""The manual's table of what each provider can do. Run this module to rewrite it."""
+"""The manual's table of what each provider can do, found by asking real sandboxes to do it.
 
-import dataclasses
+`scripts/cluster .venv/bin/python -m tests.clusters.capabilities` prints it.
+"""
 
-from benchmarks.report import replace_section
-from dash_sandboxes._engines import Capabilities, capabilities
-from dash_sandboxes._engines.slurm import capabilities_with
-from tests.support import ROOT
+import contextlib
+import functools
+import json
+import tempfile
+from pathlib import Path
 
-PAGE = ROOT / "docs" / "clusters.md"
-LABELS = {
-    "several_services": "Several services",
-    "builds": "Dockerfiles and `build`",
-    "other_users": "Commands as other users",
-    "reopen": "Goes on after its command runner is killed",
-    "limits": "Memory and CPU limits, where the host enforces them",
-    "snapshots": "`snapshot` and `fork`",
-    "stats": "`stats`",
-    "streams": "`spawn`, `upload`, `download` and outside endpoints",
-    "shell": "A shell for a person (`connection`)",
+import dash_sandboxes
+from dash_sandboxes import (
+    ApptainerConfig,
+    BridgeConfig,
+    PodmanConfig,
+    SlurmConfig,
+    SyncSandbox,
+    UnknownUserError,
+    UnsupportedError,
+)
+from dash_sandboxes._model.engine import Measurable, Snapshotting
+from dash_sandboxes._runtime.loop import call_sync
+from dash_sandboxes.bridge import BridgeServer
+from tests import support
+from tests.clusters.helpers import compose
+from tests.support.provider import one_sample
+
+PAGE = support.ROOT / "docs" / "clusters.md"
+ENGINES = {
+    "`podman`": PodmanConfig,
+    "`apptainer`": ApptainerConfig,
+    "`slurm` with Apptainer": SlurmConfig,
+    "`slurm` with Podman": functools.partial(SlurmConfig, engine="podman"),
 }
 
 
-def table():
-    providers = {
-        "`podman`": capabilities("podman"),
-        "`apptainer`": capabilities("apptainer"),
-        "`slurm` with Apptainer": capabilities_with("apptainer"),
-        "`slurm` with Podman": capabilities_with("podman"),
-        "`bridge`": capabilities("bridge"),
+def works(attempt):
+    """False only for a refusal. Any other failure is a fault."""
+    try:
+        attempt()
+    except (UnsupportedError, UnknownUserError, NotImplementedError):
+        return False
+    return True
+
+
+def starts_from(make_config, file):
+    def attempt():
+        with SyncSandbox(make_config(file=file)) as box:
+            assert box.exec("true").success
+
+    return make_config is not None and works(attempt)
+
+
+def as_other_user(box):
+    assert box.exec("id -un", user="agent").stdout == "agent\n"
+
+
+def with_streams(box, folder):
+    assert box.spawn("exit 3").wait() == 3
+    box.upload(folder / "Dockerfile", "/tmp/sent")
+    box.download("/tmp/sent", folder / f"back-{box.id}")
+
+
+def has_shell(config):
+    provider = getattr(dash_sandboxes, f"{config.provider.capitalize()}SandboxEnvironment")
+    with one_sample(provider, config) as sandbox:
+        return works(lambda: call_sync(sandbox.connection()))
+
+
+def abilities(config, make_config, folder):
+    """`make_config` is None for a provider that starts no sandbox of its own."""
+    with SyncSandbox(config) as box:
+        container = box._async._running.services["default"].container
+        forks, has_stats = isinstance(container, Snapshotting), isinstance(container, Measurable)
+        assert works(lambda: box.fork().stop()) == forks
+        assert works(box.stats) == has_stats
+        other_users = works(lambda: as_other_user(box))
+        streams = works(lambda: with_streams(box, folder))
+    return {
+        "Several services": starts_from(make_config, folder / "compose.yaml"),
+        "Dockerfiles and `build`": starts_from(make_config, folder / "Dockerfile"),
+        "Commands as other users": other_users,
+        "`snapshot` and `fork`": forks,
+        "`stats`": has_stats,
+        "`spawn`, `upload` and `download`": streams,
+        "A shell for a person (`connection`)": has_shell(config),
     }
-    rows = [["", *providers], ["---"] * (1 + len(providers))]
-    for field in dataclasses.fields(Capabilities):
-        cells = ["yes" if getattr(each, field.name) else "no" for each in providers.values()]
-        rows.append([LABELS[field.name], *cells])
+
+
+@contextlib.contextmanager
+def bridged(image, folder):
+    with (
+        SyncSandbox(ApptainerConfig(image=image)) as box,
+        BridgeServer(box, binding_dir=folder, user_id="one"),
+    ):
+        yield BridgeConfig(binding_dir=folder, user_id="one")
+
+
+def table():
+    image = support.UnprivilegedUser().load(support.BUSYBOX)
+    with tempfile.TemporaryDirectory() as name:
+        folder, service = Path(name), compose(image)["services"]["default"]
+        services = {"default": service, "second": service}
+        (folder / "compose.yaml").write_text(json.dumps({"services": services}))
+        (folder / "Dockerfile").write_text(f"FROM {image}\nENV BUILT=yes\n")
+        columns = {key: abilities(make(image=image), make, folder) for key, make in ENGINES.items()}
+        with bridged(image, folder) as config:
+            columns["`bridge`"] = abilities(config, None, folder)
+    rows = [["", *columns], ["---"] * (1 + len(columns))]
+    for label in columns["`podman`"]:
+        rows.append([label, *("yes" if each[label] else "no" for each in columns.values())])
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
 
 if __name__ == "__main__":
-    replace_section(PAGE, "capabilities", table())
+    print(table())

@@ -31,7 +31,7 @@ def busybox_in_podman(unprivileged):
 
 @pytest.fixture
 def nothing_left():
-    """Fail if the test leaves a job, an instance or a sample's folder."""
+    """Fail if the test leaves a job, an instance, a sample's folder or a record."""
     before = leftovers()
     yield
     support.wait_until(lambda: leftovers() <= before, interval=0.2)

@@ -1,17 +1,21 @@
 """Looking at the cluster from outside the product."""
 
 import contextlib
+import json
 import os
 import re
+import sys
 import tempfile
 from pathlib import Path
 
 import psutil
 
-from dash_sandboxes._runtime.loop import call_sync
+from dash_sandboxes import ApptainerConfig, Sandbox
+from dash_sandboxes._loading.resolve import Resolved, resolve, with_overrides
 from tests import support
 
 TASKS = Path(__file__).with_name("tasks.py")
+STATE = Path.home() / ".local" / "state" / "dash-sandboxes"
 
 
 def archive_of(image):
@@ -44,13 +48,44 @@ def sleepers():
 
 def leftovers():
     folders = Path(tempfile.gettempdir()).glob("dash-sandboxes-*/layer")
+    ours = [*STATE.glob("apptainer-*/*"), *STATE.glob("slurm/*")]
     instances = [f"instance {each.pid}" for each in processes("Apptainer instance: ")]
-    return {*squeue("job %i"), *instances, *map(str, folders)}
+    return {*squeue("job %i"), *instances, *map(str, (*folders, *ours))}
 
 
 def compose(image="localhost/image", **service):
     defaults = {"image": image, "command": "sleep 1d", "network_mode": "none"}
     return {"services": {"default": {k: v for k, v in (defaults | service).items() if v}}}
+
+
+def from_compose(image, top=None, config_type=ApptainerConfig, **service):
+    config = config_type(image=image)
+    project = resolve(compose(**service) | (top or {}), config_type).project
+    return Sandbox(Resolved(config, with_overrides(project, config)))
+
+
+def cli(*arguments, **options):
+    return support.run(sys.executable, "-m", "dash_sandboxes._cli", *arguments, **options)
+
+
+def listed(*options):
+    """What `dash-sandboxes ps` gives, by name. A name that comes twice is a failure."""
+    sandboxes = json.loads(cli("ps", "--json", *options).stdout)["sandboxes"]
+    by_name = {each["name"]: each for each in sandboxes}
+    assert len(by_name) == len(sandboxes), sandboxes
+    return by_name
+
+
+@contextlib.contextmanager
+def allocation(monkeypatch, *options):
+    """Inside, Slurm sandboxes are steps of this job."""
+    granted = support.run("salloc", "--no-shell", *options).stderr
+    job = re.search(r"Granted job allocation (\d+)", granted)[1]
+    monkeypatch.setenv("SLURM_JOB_ID", job)
+    try:
+        yield job
+    finally:
+        support.run("scancel", job)
 
 
 def path_without(folder, *programs):
@@ -62,15 +97,3 @@ def path_without(folder, *programs):
                 if program.name not in programs and not (folder / program.name).is_symlink():
                     (folder / program.name).symlink_to(program)
     return str(folder)
-
-
-@contextlib.contextmanager
-def environment_of(provider, config):
-    """A provider's whole lifecycle around one sample, with no eval running."""
-    call_sync(provider.task_init("startup", config))
-    try:
-        made = call_sync(provider.sample_init("test", config, {}))
-        yield made["default"]
-        call_sync(provider.sample_cleanup("test", config, made, False))
-    finally:
-        call_sync(provider.task_cleanup("shutdown", config, True))

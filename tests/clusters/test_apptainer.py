@@ -22,17 +22,11 @@ from dash_sandboxes import (
 )
 from dash_sandboxes._engines.apptainer import commands as cli
 from dash_sandboxes._engines.apptainer import namespace
-from dash_sandboxes._loading.resolve import Resolved, resolve, with_overrides
+from dash_sandboxes._loading.resolve import Resolved, resolve
 from tests import support
-from tests.clusters.helpers import compose, leftovers, path_without, processes
+from tests.clusters.helpers import from_compose, leftovers, path_without, processes
 
 AWKWARD = 'it\'s "$(id)" `id` $HOME \\ \\u000A a,b=c\n\tcafé s3cret-value'
-
-
-def from_compose(image, top=None, **service):
-    config = ApptainerConfig(image=image)
-    project = resolve(compose(**service) | (top or {}), ApptainerConfig).project
-    return Sandbox(Resolved(config, with_overrides(project, config)))
 
 
 @pytest.fixture(scope="module")
@@ -169,6 +163,18 @@ async def test_a_compose_service_is_honoured(busybox, tmp_path):
         assert (await box.stat("/data")).is_dir
         await box.exec("mount -o remount,rw,bind /in; touch /in/new", user="root")
     assert [path.name for path in shared.iterdir()] == ["given"]
+
+
+@pytest.mark.parametrize(
+    ("user", "owner"), [("agent", "1000:1000"), ("1000", "1000:1000"), ("1234:5", "1234:5")]
+)
+async def test_a_main_process_starts_in_a_new_folder_that_its_user_owns(busybox, user, owner):
+    config = ApptainerConfig(image=busybox, user=user)
+    command = ("sh", "-c", "stat -c %u:%g . > owner && exec sleep 1d")
+    project = resolve(config).project.with_default_service(idle=False, command=command)
+    async with Sandbox(Resolved(config, project)) as box:
+        found = await box.exec("until grep . /workspace/owner; do sleep 0.1; done", timeout=60)
+        assert found.stdout.strip() == owner
 
 
 async def test_the_sandbox_stops_with_its_main_process(busybox, nothing_left):

@@ -10,7 +10,7 @@ from dash_sandboxes import (
     SlurmSandboxEnvironment,
 )
 from tests import support
-from tests.clusters.helpers import environment_of
+from tests.support.provider import one_sample
 
 # Inspect's Docker provider fails these in the same way.
 ROOT_MAY_DO_ANYTHING = {
@@ -38,7 +38,7 @@ def user_and_sandbox(request, debian, unprivileged):
         provider, config = ApptainerSandboxEnvironment, ApptainerConfig(image=debian, user=user)
     elif kind == "slurm-podman":
         config = SlurmConfig(engine="podman", image=unprivileged.load(support.DEBIAN), user=user)
-    with environment_of(provider, config) as sandbox:
+    with one_sample(provider, config) as sandbox:
         yield user, sandbox
 
 

@@ -13,7 +13,16 @@ import pytest
 from dash_sandboxes import SlurmConfig, SyncSandbox
 from tests import support
 from tests.clusters.cluster import CPUS_PER_NODE, NODES
-from tests.clusters.helpers import TASKS, leftovers, only_job, processes, sleepers, squeue
+from tests.clusters.helpers import (
+    TASKS,
+    allocation,
+    leftovers,
+    listed,
+    only_job,
+    processes,
+    sleepers,
+    squeue,
+)
 
 pytestmark = pytest.mark.usefixtures("nothing_left")
 
@@ -110,19 +119,13 @@ def test_sigkill_of_an_apptainer_sandboxs_owner_leaves_nothing(busybox):
 
 
 def test_sigkill_withdraws_a_step_that_waits(busybox, monkeypatch):
-    allocation = support.run("salloc", "--no-shell", "--ntasks=1").stderr
-    job = re.search(r"Granted job allocation (\d+)", allocation)[1]
-    monkeypatch.setenv("SLURM_JOB_ID", job)
     program = f"import dash_sandboxes as d; d.SyncSandbox(d.SlurmConfig(image={busybox!r})).start()"
     logged = [sys.executable, "-c", f"import logging; logging.basicConfig(level='INFO'); {program}"]
-    with started(["srun", "sh", "-c", "exec sleep 4321"]):
-        try:
-            with subprocess.Popen(logged, stderr=subprocess.PIPE, text=True) as owner:
-                assert any("Waiting in Slurm's queue" in line for line in owner.stderr)
-                owner.kill()
-            support.wait_until(lambda: not processes("--job-name=dash-sandboxes"), 60, 0.2)
-        finally:
-            support.run("scancel", job)
+    with allocation(monkeypatch, "--ntasks=1"), started(["srun", "sh", "-c", "exec sleep 4321"]):
+        with subprocess.Popen(logged, stderr=subprocess.PIPE, text=True) as owner:
+            assert any("Waiting in Slurm's queue" in line for line in owner.stderr)
+            owner.kill()
+        support.wait_until(lambda: not processes("--job-name=dash-sandboxes"), 60, 0.2)
 
 
 def test_sigkill_leaves_no_podman_container_on_the_node(busybox_in_podman, unprivileged):
@@ -158,6 +161,13 @@ def test_kept_sandboxes_outlive_the_eval_until_they_are_cleaned_up(provider):
     first, second = (re.search(r"instance://(\S+)", shell)[1] for shell in shells)
     support.wait_until(lambda: not reapers_outside_jobs() - ours)
 
+    found = listed()
+    assert [found[name]["sample"] for name in (first, second)] == ["1", "2"]
+    facts = {
+        (each["provider"], each["task"], each["owner"], each["kept"]) for each in found.values()
+    }
+    assert facts == {(provider, "plain", "dead", True)}
+
     assert first in support.run_inspect("sandbox", "cleanup", provider, first).stdout
     assert not processes(f"Apptainer instance: .*{first}")
     shell = shells[1].replace(" --pty", "")
@@ -168,13 +178,13 @@ def test_kept_sandboxes_outlive_the_eval_until_they_are_cleaned_up(provider):
 
 
 @pytest.mark.slow
-def test_cleanup_inside_an_allocation_ends_our_steps_and_not_the_job(busybox, monkeypatch):
-    allocation = support.run("salloc", "--no-shell", "--ntasks=2", "--job-name=mine").stderr
-    job = re.search(r"Granted job allocation (\d+)", allocation)[1]
-    monkeypatch.setenv("SLURM_JOB_ID", job)
-    try:
+def test_cleanup_inside_an_allocation_ends_our_kept_steps_and_nothing_else(busybox, monkeypatch):
+    with allocation(monkeypatch, "--ntasks=3", "--job-name=mine") as job:
         with SyncSandbox(SlurmConfig(image=busybox)) as box:
-            assert box.id in support.run_inspect("sandbox", "cleanup", "slurm").stdout
-            assert leftovers() == {f"job {job}"}
-    finally:
-        support.run("scancel", job)
+            options = ("-T", "provider=slurm", "-T", "samples=1", "--no-sandbox-cleanup")
+            support.run_eval(f"{TASKS}@plain", *options)
+            (kept,) = listed().keys() - {box.id}
+            removed = support.run_inspect("sandbox", "cleanup", "slurm").stdout
+            assert removed.split() == ["Removed", kept]
+            assert box.exec("true").success
+        assert leftovers() == {f"job {job}"}

@@ -11,12 +11,12 @@ from pathlib import Path
 import pytest
 
 from dash_sandboxes import ApptainerConfig, ImageError, Sandbox, SyncSandbox, UnsupportedError
-from dash_sandboxes._engines.apptainer.image import Image
+from dash_sandboxes._engines.apptainer.image import UnpackedImage
 from dash_sandboxes._errors import StartupError
 from dash_sandboxes._loading.resolve import resolve
-from dash_sandboxes._model.project import Healthcheck, Service
+from dash_sandboxes._model.project import Healthcheck
 from tests import support
-from tests.clusters.helpers import archive_of, compose, path_without
+from tests.clusters.helpers import archive_of, compose, from_compose, path_without
 
 DOCKERFILE = f"""
 FROM {support.BUSYBOX}
@@ -197,29 +197,25 @@ def test_an_entry_of_the_first_cache_format_is_read(tmp_path):
         '{"format": 1, "owners_lost": "no ids", "ids": "None", "settings": {"User": "agent",'
         ' "Healthcheck": {"Test": ["CMD", "true"], "Interval": 2000000000}}}'
     )
-    image = Image.from_entry(tmp_path)
-    assert image.user_of(Service(name="default")) == "agent"
+    image = UnpackedImage.from_entry(tmp_path)
+    assert image.user == "agent"
     assert image.healthcheck == Healthcheck(test=("CMD", "true"), interval=2)
 
     record.write_text('{"format": 2}')
     with pytest.raises(ImageError, match="later version"):
-        Image.from_entry(tmp_path)
+        UnpackedImage.from_entry(tmp_path)
 
 
-@pytest.mark.parametrize(
-    ("service", "command"),
-    [
-        ({}, ["entry", "cmd"]),
-        ({"command": ("own",)}, ["entry", "own"]),
-        ({"entrypoint": ("other",)}, ["other"]),
-        ({"entrypoint": (), "command": ("own",)}, ["own"]),
-        ({"idle": True}, ["entry", "tail", "-f", "/dev/null"]),
-        ({"idle": True, "entrypoint": ()}, []),
-    ],
-)
-def test_the_main_process_follows_dockers_rules(service, command):
-    image = Image(rootfs=Path(), settings={"Entrypoint": ["entry"], "Cmd": ["cmd"]})
-    assert image.command_of(Service(name="default", **service)) == command
+async def test_an_image_folders_run_script_is_its_command(sif, tmp_path):
+    support.run("apptainer", "build", "--sandbox", tmp_path / "image", sif)
+    script = "#!/bin/sh\ntouch /tmp/scripted; exec sleep 1d\n"
+    (tmp_path / "image" / ".singularity.d" / "runscript").write_text(script)
+    check = {"test": "test -e /tmp/scripted", "interval": "1s", "retries": 60}
+    async with from_compose(tmp_path / "image", command=None, healthcheck=check) as box:
+        assert (await box.exec("ls /tmp")).stdout == "scripted\n"
+    async with from_compose(tmp_path / "image", command="sleep 4242") as box:
+        await box.exec("until pidof sleep; do :; done", timeout=60)
+        assert (await box.exec("ls /tmp")).stdout == ""
 
 
 async def test_an_entrypoint_that_fails_before_an_idle_command_is_noticed(

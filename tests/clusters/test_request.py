@@ -7,6 +7,7 @@ from dash_sandboxes._engines.slurm import granted, request
 from dash_sandboxes._engines.slurm.request import Resources
 from dash_sandboxes._loading.resolve import resolve
 from dash_sandboxes._model.project import Gpus, Limits, Service
+from dash_sandboxes._runtime.memory import memory_ceiling
 
 MIB = 1 << 20
 GPU = {
@@ -75,7 +76,7 @@ def test_the_memory_ceiling_is_the_lowest_above_us(tmp_path, line, folder, file)
     (step / file).write_text("max\n")
     (step.parent / file).write_text("4096\n")
     (tmp_path / "membership").write_text(f"2:cpu:/other\n{line}\n")
-    assert granted.memory_ceiling(tmp_path / "membership", tmp_path) == 4096
+    assert memory_ceiling(tmp_path / "membership", tmp_path) == 4096
 
 
 @pytest.mark.parametrize(("ceiling", "left"), [(192 * MIB, None), (float("inf"), 64 * MIB)])

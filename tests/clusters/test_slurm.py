@@ -19,19 +19,23 @@ from dash_sandboxes import (
     Sandbox,
     SlurmConfig,
     SlurmSandboxEnvironment,
+    StartupError,
     UnsupportedError,
 )
 from dash_sandboxes._runtime.loop import call_sync
 from tests import support
 from tests.clusters.cluster import CPUS_PER_NODE
 from tests.clusters.helpers import (
+    archive_of,
+    cli,
     compose,
-    environment_of,
+    from_compose,
     only_job,
     path_without,
     processes,
     squeue,
 )
+from tests.support.provider import one_sample
 
 pytestmark = pytest.mark.usefixtures("nothing_left")
 
@@ -139,6 +143,14 @@ async def test_a_prolog_that_prints_and_a_login_node_without_apptainer(
         await Sandbox(SlurmConfig(image="/no/such.sif", srun_args=arguments)).start()
 
 
+async def test_a_startup_error_on_the_node_names_its_service():
+    empty = archive_of(support.SCRATCH)  # it has no mkdir
+    box = from_compose(empty, config_type=SlurmConfig, command="/hello", working_dir="/new")
+    with pytest.raises(StartupError, match=r"Slurm job \d+ on n\d: Cannot make /new") as caught:
+        await box.start()
+    assert caught.value.service == "default"
+
+
 async def test_podman_on_a_node_gets_its_image_and_runs_several_services(
     busybox_in_podman, unprivileged, tmp_path
 ):
@@ -182,18 +194,17 @@ async def test_podman_on_a_node_gets_its_image_and_runs_several_services(
     [(ApptainerSandboxEnvironment, ApptainerConfig), (SlurmSandboxEnvironment, SlurmConfig)],
 )
 def test_the_connection_command_opens_a_shell_in_the_sandbox(busybox, provider, config_type):
-    with environment_of(provider, config_type(image=busybox, env={"WORD": "inside"})) as sandbox:
+    with one_sample(provider, config_type(image=busybox, env={"WORD": "inside"})) as sandbox:
         command = call_sync(sandbox.connection(user="agent")).command
         terminal = f"import pty; pty.spawn({shlex.split(command)!r})"
-        typed = 'echo "$WORD $(id -un) $(pwd)" > /tmp/typed; exit\n'
-        support.run(sys.executable, "-c", terminal, input=typed, timeout=60)
-        assert call_sync(sandbox.read_file("/tmp/typed")) == "inside agent /workspace\n"
+        typed = 'echo "$WORD $(id -un) $(pwd) $TERM" > /tmp/typed; exit\n'
+        support.run(sys.executable, "-c", terminal, input=typed, env={"TERM": "dumb"}, timeout=60)
+        assert call_sync(sandbox.read_file("/tmp/typed")) == "inside agent /workspace xterm\n"
 
 
 @pytest.mark.parametrize(("provider", "trial"), [("apptainer", "Sandbox"), ("slurm", "Latency")])
 def test_doctor_starts_a_real_sandbox(provider, trial):
-    doctor = "from dash_sandboxes._cli import main; main()"
-    done = support.run(sys.executable, "-c", doctor, "doctor", "--provider", provider, "--json")
+    done = cli("doctor", "--provider", provider, "--json")
     assert {check["name"]: check["status"] for check in json.loads(done.stdout)["checks"]}[
         trial
     ] == "ok"
@@ -201,11 +212,6 @@ def test_doctor_starts_a_real_sandbox(provider, trial):
 
 @pytest.mark.parametrize(("provider", "program"), [("apptainer", "apptainer"), ("slurm", "srun")])
 def test_doctor_names_a_missing_program(provider, program):
-    doctor = "from dash_sandboxes._cli import main; main()"
-    done = support.run(
-        *(sys.executable, "-c", doctor, "doctor", "--provider", provider),
-        env={"PATH": "/nowhere"},
-        check=False,
-    )
+    done = cli("doctor", "--provider", provider, env={"PATH": "/nowhere"}, check=False)
     assert done.returncode == 1
     assert f"`{program}` is not installed" in done.stdout

@@ -141,7 +141,9 @@ _RELAYED_ERRORS = {
 def describe_error(error: _errors.SandboxError) -> Message:
     text = str(error).removesuffix(f"\n{error.remedy}")
     details = {"service": error.service} if isinstance(error, _errors.StartupError) else {}
-    return {"type": type(error).__name__, "message": text, "remedy": error.remedy, **details}
+    # An engine may raise subclasses of its own.
+    kind = next((name for name, kind in _RELAYED_ERRORS.items() if isinstance(error, kind)), "")
+    return {"type": kind, "message": text, "remedy": error.remedy, **details}
 
 
 def rebuild_error(place: str, type: str, message: str, **details: Any) -> _errors.SandboxError:

@@ -4,6 +4,7 @@ Nodes often have no route to a registry, and never see this machine's Podman sto
 machine lacks the engine does each node get its images for itself.
 """
 
+import asyncio
 import os
 import shutil
 from pathlib import Path
@@ -68,7 +69,7 @@ async def load_on_node(service: Service, progress: Progress) -> Service:
             remedy="Set XDG_CACHE_HOME to a folder that all nodes share.",
         )
     with host_errors(f"load {archive}"):
-        image_id = podman_images.id_in(archive)
+        image_id = await asyncio.to_thread(podman_images.id_in, archive)
         if not await podman_images.local_id(image_id):
             async with locked(archive.with_name(f"{key_of(image_id, node)}.lock"), lambda: None):
                 if not await podman_images.local_id(image_id):
