@@ -7,7 +7,7 @@ task that starts it.
 import asyncio
 from collections.abc import Awaitable, Collection, Coroutine
 from contextvars import Context
-from typing import Any, Self, TypeVar, cast
+from typing import Any, Self, TypeVar
 
 T = TypeVar("T")
 
@@ -83,8 +83,6 @@ async def shielded(work: Coroutine[Any, Any, T], *, grace: float | None = None) 
 
 async def finish_all(*work: Awaitable[T]) -> list[T]:
     """Like `gather`, but every piece has ended before the first failure is raised."""
-    outcomes = await asyncio.gather(*work, return_exceptions=True)
-    for outcome in outcomes:
-        if isinstance(outcome, BaseException):
-            raise outcome
-    return cast(list[T], outcomes)
+    pieces = [asyncio.ensure_future(each) for each in work]
+    await asyncio.gather(*pieces, return_exceptions=True)
+    return [piece.result() for piece in pieces]
