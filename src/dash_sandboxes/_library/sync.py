@@ -11,7 +11,7 @@ from .._model.arguments import SandboxPath
 from .._model.configs import BridgeConfig
 from .._model.images import Snapshot
 from .._model.session import Session
-from .._runtime.loop import call_sync, can_block, soon
+from .._runtime.loop import call_sync, clean_up_sync
 from .blocking import Blocking, blocking
 from .process import SyncProcess
 from .sandbox import Sandbox
@@ -41,10 +41,7 @@ class SyncSandbox(Blocking[Sandbox]):
 
     def stop(self) -> None:
         """Remove all its services and what they hold. Repeatable, and safe in a `__del__`."""
-        if can_block():
-            call_sync(self._async.stop())
-        else:  # if Python is ending, the reaper does it
-            soon(self._async.stop)
+        clean_up_sync(self._async.stop)
 
     start = blocking(Sandbox.start)
     exec = blocking(Sandbox.exec)
