@@ -64,8 +64,8 @@ def with_streams(box, folder):
 
 def has_shell(config):
     provider = getattr(dash_sandboxes, f"{config.provider.capitalize()}SandboxEnvironment")
-    with one_sample(provider, config) as sandbox:
-        return works(lambda: call_sync(sandbox.connection()))
+    with one_sample(provider, config) as made:
+        return works(lambda: call_sync(made["default"].connection()))
 
 
 def abilities(config, make_config, folder):

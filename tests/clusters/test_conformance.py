@@ -38,8 +38,8 @@ def user_and_sandbox(request, debian, unprivileged):
         provider, config = ApptainerSandboxEnvironment, ApptainerConfig(image=debian, user=user)
     elif kind == "slurm-podman":
         config = SlurmConfig(engine="podman", image=unprivileged.load(support.DEBIAN), user=user)
-    with one_sample(provider, config) as sandbox:
-        yield user, sandbox
+    with one_sample(provider, config) as made:
+        yield user, made["default"]
 
 
 @pytest.fixture

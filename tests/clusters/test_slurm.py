@@ -194,7 +194,8 @@ async def test_podman_on_a_node_gets_its_image_and_runs_several_services(
     [(ApptainerSandboxEnvironment, ApptainerConfig), (SlurmSandboxEnvironment, SlurmConfig)],
 )
 def test_the_connection_command_opens_a_shell_in_the_sandbox(busybox, provider, config_type):
-    with one_sample(provider, config_type(image=busybox, env={"WORD": "inside"})) as sandbox:
+    with one_sample(provider, config_type(image=busybox, env={"WORD": "inside"})) as made:
+        sandbox = made["default"]
         command = call_sync(sandbox.connection(user="agent")).command
         terminal = f"import pty; pty.spawn({shlex.split(command)!r})"
         typed = 'echo "$WORD $(id -un) $(pwd) $TERM" > /tmp/typed; exit\n'
