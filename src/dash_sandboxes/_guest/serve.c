@@ -7,7 +7,7 @@
 #include <sys/signalfd.h>
 #include <time.h>
 
-enum { DISCARD_PAUSE_MS = 10, WAKE_SECONDS = 1, ORPHAN_GRACE_MS = 1000 };
+enum { DISCARD_PAUSE_MS = 10, WAKE_SECONDS = 1, REWIND_MS = 900, ORPHAN_GRACE_MS = 1000 };
 
 static struct pollfd *watched;
 static struct stream **owners;
@@ -104,13 +104,13 @@ static void wind_down(void) {
     }
 }
 
-/* Gives the time at which something is due, or 0. */
-static int64_t advance_calls(int64_t now) {
-    int64_t soonest = discard_again_at > now ? discard_again_at : 0;
+/* Gives the time at which something is due, if that is before `soonest`. */
+static int64_t advance_calls(int64_t now, int64_t soonest) {
+    if (discard_again_at > now && discard_again_at < soonest) soonest = discard_again_at;
     for (struct stream *stream = streams, *next; stream; stream = next) {
         next = stream->next;
         int64_t due = stream->kind == CALL ? call_advance(stream, now) : 0;
-        if (due && (!soonest || due < soonest)) soonest = due;
+        if (due && due < soonest) soonest = due;
     }
     return soonest;
 }
@@ -125,21 +125,20 @@ static uint32_t first_process_start(void) {
     return field ? (uint32_t)strtoull(field, NULL, 10) : 0;
 }
 
-/* SIGSTOP cannot be blocked, but a timer's SIGCONT undoes it. A SIGSTOP that comes before we have
- * taken that signal discards it, and the kernel then never fires the timer again. So set it anew. */
-static void keep_resuming(int64_t now) {
+/* SIGSTOP cannot be blocked, but a timer's SIGCONT undoes it. We keep setting the timer ourselves:
+ * the kernel would not repeat one whose signal a SIGSTOP had discarded. Gives the time to do so. */
+static int64_t rewind_timer(int64_t now) {
     static timer_t timer;
     static bool has_timer;
-    static int64_t fires_at;
-    if (now < fires_at) return;
-    fires_at = now + 1000 * WAKE_SECONDS;
+    static int64_t again_at;
+    if (now < again_at) return again_at;
     struct sigevent event = {.sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGCONT};
-    struct itimerspec often = {{WAKE_SECONDS, 0}, {WAKE_SECONDS, 0}};
     has_timer = has_timer || !timer_create(CLOCK_MONOTONIC, &event, &timer);
-    if (has_timer) timer_settime(timer, 0, &often, NULL);
+    if (has_timer) timer_settime(timer, 0, &(struct itimerspec){.it_value = {WAKE_SECONDS, 0}}, NULL);
+    return again_at = now + REWIND_MS;
 }
 
-/* Whatever the host sends brings a SIGCONT too, so it can wake us when the timer is lost. */
+/* Whatever the host sends brings a SIGCONT too, in case we are stopped again before that. */
 static void resume_on_input(int fd) {
     if (!fcntl(fd, F_SETSIG, SIGCONT) && !fcntl(fd, F_SETOWN, getpid()))
         fcntl(fd, F_SETFL, fcntl(fd, F_GETFL) | O_ASYNC);
@@ -148,6 +147,7 @@ static void resume_on_input(int fd) {
 static int open_signals(void) {
     sigset_t all;
     memset(&all, 0xff, sizeof all);
+    sigdelset(&all, SIGCONT); /* it has done its work by being sent */
     int fd = tracked(signalfd(-1, &all, SFD_NONBLOCK));
     if (fd < 0) die("no signalfd");
     return fd;
@@ -155,7 +155,7 @@ static int open_signals(void) {
 
 int serve(int fd, bool escaped) {
     if (fcntl(fd, F_GETFD) < 0) die("the channel's descriptor is not open");
-    keep_resuming(now_ms());
+    rewind_timer(now_ms());
     resume_on_input(fd);
 #ifdef __GLIBC__
     mallopt(M_MMAP_THRESHOLD, 16 << 10); /* so that freed buffers go back to the kernel */
@@ -173,8 +173,7 @@ int serve(int fd, bool escaped) {
 
     for (;;) {
         if (channel_fd() < 0) wind_down();
-        int64_t now = now_ms(), due = advance_calls(now);
-        keep_resuming(now);
+        int64_t now = now_ms(), due = advance_calls(now, rewind_timer(now));
         channel_flush();
         if (channel_fd() < 0 && !streams) return 0;
 
@@ -182,8 +181,7 @@ int serve(int fd, bool escaped) {
         watch(signals, POLLIN, NULL);
         watch(channel_fd(), POLLIN, NULL);
         for (struct stream *stream = streams; stream; stream = stream->next) watch_stream(stream, now);
-        int64_t wait = !due || due - now > 1000 * WAKE_SECONDS ? 1000 * WAKE_SECONDS : due - now;
-        if (poll(watched, watch_count, wait < 0 ? 0 : (int)wait) <= 0) continue;
+        if (poll(watched, watch_count, due < now ? 0 : (int)(due - now)) <= 0) continue;
 
         /* Streams first: a frame from the host may free one. */
         for (size_t i = watch_count; i-- > 0;) {
