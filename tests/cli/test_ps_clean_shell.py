@@ -1,5 +1,6 @@
 """`ps`, `clean` and `shell`, on the sandboxes of real processes."""
 
+import asyncio
 import json
 import os
 import pty
@@ -9,11 +10,12 @@ from datetime import UTC, datetime
 
 import pytest
 
-from dash_sandboxes import PodmanSandboxEnvironment as Provider
+from dash_sandboxes import PodmanSandboxEnvironment
 from tests import support
 from tests.cli.helpers import COMMAND, cli, cli_json, with_broken_stdout
 from tests.reliability.projects import STACK, abandon, parts_of, project
 from tests.support.owners import Owner
+from tests.support.provider import one_sample
 
 FIXTURES = support.ROOT / "tests/fixtures/reliability"
 
@@ -133,7 +135,7 @@ def terminal_type(argv):
         seen = b""
         while b"# " not in seen:
             seen += screen.read(1000)
-        screen.write(b'test -t 0 && echo "TERM is <$(printenv TERM)>"\n')
+        screen.write(b'test -t 0 && echo "TERM is <$(env | sed -n s/^TERM=//p)>"\n')
         while not (found := re.search(rb"TERM is <([^$>]*)>", seen)):
             seen += screen.read(1000)
         screen.write(b"exit 42\n")
@@ -152,14 +154,10 @@ def test_a_script_gets_no_term():
     assert cli("shell", "live", input="echo ${TERM-none}").stdout.splitlines()[-1] == "none"
 
 
-async def test_the_command_of_a_connection_gives_a_terminal_a_term():
-    services = await Provider.sample_init("term", support.BUSYBOX, {})
-    try:
-        connection = await services["default"].connection()
+def test_the_command_of_a_connection_gives_a_terminal_a_term():
+    with one_sample(PodmanSandboxEnvironment, support.BUSYBOX) as services:
+        connection = asyncio.run(services["default"].connection())
         assert terminal_type(["sh", "-c", connection.command]) == "xterm"
-    finally:
-        await Provider.sample_cleanup("term", support.BUSYBOX, services, False)
-        await Provider.task_cleanup("shutdown", support.BUSYBOX, True)
 
 
 def test_a_table_for_a_reader_that_has_left_gives_no_traceback():

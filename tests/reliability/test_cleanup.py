@@ -2,6 +2,8 @@
 
 import contextlib
 import json
+import os
+import shutil
 import signal
 
 import pytest
@@ -11,8 +13,8 @@ from tests import support
 from tests.cli.helpers import cli, cli_json
 from tests.reliability.evals import STACK as STACK_FILE
 from tests.reliability.evals import TASK, WaitingEval, sleeping
-from tests.reliability.owners import Owner
 from tests.reliability.projects import STACK, abandon, parts_of, project
+from tests.support.owners import Owner
 
 pytestmark = pytest.mark.usefixtures("busybox_image", "no_leftovers")
 
@@ -116,6 +118,66 @@ def test_a_fork_and_its_temporary_snapshot_go_but_a_named_snapshot_stays():
         assert len(images() - before) == 2
     assert images() - before == set(owner.printed)
     SyncSandbox.delete_snapshot("survivor")
+
+
+def test_a_run_goes_on_without_its_state_folder_and_is_still_reaped(tmp_path):
+    program = f"""
+        import shutil
+        from dash_sandboxes import SyncSandbox
+        boxes = [SyncSandbox({support.BUSYBOX!r}) for _ in range(3)]
+        for box in boxes:
+            box.start()
+            shutil.rmtree(os.environ["XDG_STATE_HOME"])
+        boxes.pop().stop()
+        print(*(box.exec("echo works").stdout.strip() for box in boxes))
+    """
+    before = support.leftovers()
+    with Owner(program, env={"XDG_STATE_HOME": tmp_path / "state"}) as owner:
+        assert (owner.printed, len(support.leftovers() - before)) == (["works works"], 2)
+        shutil.rmtree(tmp_path / "state", ignore_errors=True)
+        owner.kill_group()
+    assert support.leftovers() == before
+
+
+TWO_SANDBOXES = f"""
+    import asyncio, time, trio
+    from dash_sandboxes import Sandbox, SyncSandbox
+    def announce():
+        print("ready", reaper.run_id(), flush=True)
+    def blocking():
+        with SyncSandbox({support.BUSYBOX!r}), SyncSandbox({support.BUSYBOX!r}):
+            announce()
+            time.sleep(600)
+    async def awaiting():
+        async with Sandbox({support.BUSYBOX!r}), Sandbox({support.BUSYBOX!r}) as box:
+            announce()
+            await box.exec("sleep 600")
+"""
+
+
+@pytest.mark.parametrize("program", ["blocking()", "asyncio.run(awaiting())", "trio.run(awaiting)"])
+def test_a_second_ctrl_c_leaves_a_removal_that_hangs_to_the_reaper(tmp_path, program):
+    hanging, mended = tmp_path / "hanging", tmp_path / "mended"
+    (tmp_path / "podman").write_text(
+        "#!/bin/sh\n"
+        f'case " $* " in *" rm "*) touch {hanging}\n'
+        f"until [ -e {mended} ]; do sleep 0.1; done; esac\n"
+        f'exec {shutil.which("podman")} "$@"\n'
+    )
+    (tmp_path / "podman").chmod(0o755)
+    env = {"PATH": f"{tmp_path}:{os.environ['PATH']}", "XDG_STATE_HOME": tmp_path}
+    before = support.leftovers()
+    with Owner(f"{TWO_SANDBOXES}    {program}", env=env) as owner:
+        try:
+            os.killpg(owner.pid, signal.SIGINT)
+            support.wait_until(hanging.exists)
+            assert owner.poll() is None
+            os.killpg(owner.pid, signal.SIGINT)
+            assert owner.wait(45) == -signal.SIGINT  # an uninterrupted wait would last 60 s
+            assert len(support.leftovers() - before) == 2
+        finally:
+            mended.touch()
+    assert support.leftovers() == before
 
 
 def test_no_sandbox_cleanup_and_then_inspect_sandbox_cleanup(tmp_path):

@@ -4,8 +4,10 @@ import json
 
 import pytest
 
-from dash_sandboxes._engines import Identity
-from dash_sandboxes._engines.podman import inventory, resources
+from dash_sandboxes._core.cleanup import is_in_use, owner_of
+from dash_sandboxes._engines.podman import inventory
+from dash_sandboxes._model.engine import Identity
+from dash_sandboxes._model.inventory import by_sandbox
 from dash_sandboxes._runtime import reaper
 from dash_sandboxes._runtime.loop import call_sync
 from tests import support
@@ -20,15 +22,15 @@ def row(name, labels=V1):
 
 def test_labels_are_still_written_in_version_1():
     identity = Identity(name=PROJECT, task="ctf", sample="web-1", epoch="2")
-    written = inventory.labels(identity, "attacker", default=True, working_dir="/home/agent")
+    written = inventory.stored_labels(identity, "attacker", default=True, working_dir="/home/agent")
     assert written == V1 | {"dash-sandboxes.run": reaper.run_id()}
     assert set(inventory.LABEL_KEYS) == set(written)
 
 
 def test_version_1_labels_are_read():
-    group = inventory.Group(PROJECT, (inventory.parse("container", row(f"{PROJECT}-attacker")),))
-    assert [group.label(key) for key in ("task", "sample", "epoch")] == ["ctf", "web-1", "2"]
-    assert (group.kept, group.owner, group.in_use) == (False, "unknown", True)
+    (sandbox,) = by_sandbox("podman", [inventory.parse("container", row(f"{PROJECT}-attacker"))])
+    assert [sandbox.label(key) for key in ("task", "sample", "epoch")] == ["ctf", "web-1", "2"]
+    assert (sandbox.kept, owner_of(sandbox), is_in_use(sandbox)) == (False, "unknown", True)
 
 
 @pytest.mark.parametrize(
@@ -52,14 +54,14 @@ def test_any_sample_id_can_be_a_label(busybox_image, no_leftovers):
     identity = Identity(name="odd", task='a,b="c"', sample="é \n\x1b[31m\0" + "x" * 10_000)
 
     async def keep_find_remove():
-        await resources.keep(resources.run_here, identity)
-        await resources.keep(resources.run_here, identity)
-        groups = await inventory.find(resources.run_here, project="odd")
-        await resources.remove(resources.run_here, groups)
-        return groups
+        await inventory.keep(identity)
+        await inventory.keep(identity)
+        found = [each for each in await inventory.sandboxes() if each.name == "odd"]
+        await inventory.remove(found)
+        return found
 
-    (group,) = call_sync(keep_find_remove())
-    assert group.label("task") == "a_b=_c_"
-    assert group.label("sample").startswith("é __[31m_xxx")
-    assert group.kept
-    assert not group.in_use
+    (sandbox,) = call_sync(keep_find_remove())
+    assert sandbox.label("task") == "a_b=_c_"
+    assert sandbox.label("sample").startswith("é __[31m_xxx")
+    assert sandbox.kept
+    assert not is_in_use(sandbox)

@@ -1,4 +1,4 @@
-"""The reaper and its ledger, with no engine."""
+"""The reaper and its tickets, with no engine."""
 
 import json
 import os
@@ -14,8 +14,9 @@ from dash_sandboxes._runtime.loop import call_sync
 from dash_sandboxes._runtime.reaper import run_id, tickets
 from dash_sandboxes._runtime.reaper.owner import started_at
 from tests import support
-from tests.reliability.owners import Owner, is_running
+from tests.cli.helpers import cli
 from tests.reliability.test_owner import changed
+from tests.support.owners import Owner, is_running
 
 LEDGER_V1 = support.ROOT / "tests/fixtures/reliability/ledger-v1"
 MAKE = "reaper.remove_path({0!r}); Path({0!r}).mkdir()"
@@ -26,6 +27,14 @@ def runs(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
     monkeypatch.chdir(tmp_path)
     return tmp_path / "state/dash-sandboxes/runs"
+
+
+def dead_run(*entries):
+    """The folder of a run that has ended, with these tickets in version 1."""
+    folder = tickets.folder_of(changed(run_id(), started="1"))
+    for number, entry in enumerate(entries, 1):
+        tickets.write(folder / f"{number}.json", json.dumps({"format": 1, **entry}))
+    return folder
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGKILL])
@@ -132,7 +141,7 @@ def test_a_pid_from_before_a_reboot_is_not_signalled():
     with Owner("") as bystander:
         fields = {"pid": bystander.pid, "started": started_at(bystander.pid), "grace": 5}
         folder = tickets.folder_of(changed(run_id(), boot="0" * 12))
-        tickets.write(folder / "1.json", "process", fields)
+        tickets.write(folder / "1.json", tickets.encode("process", fields))
         assert call_sync(reaping.sweep()) == []
         assert bystander.poll() is None
     assert not folder.exists()
@@ -140,8 +149,7 @@ def test_a_pid_from_before_a_reboot_is_not_signalled():
 
 def test_another_users_ledger_is_not_carried_out(tmp_path, monkeypatch):
     """As under `sudo -E`, which would run the user's commands as root, on root's store."""
-    folder = tickets.folder_of(changed(run_id(), started="1"))
-    tickets.write(folder / "1.json", "command", {"argv": ["touch", "ran"], "env": {}})
+    folder = dead_run({"kind": "command", "argv": ["touch", "ran"], "env": {}})
     monkeypatch.setattr(os, "geteuid", lambda: folder.stat().st_uid + 1)
     assert call_sync(reaping.sweep()) == []
     assert not (tmp_path / "ran").exists()
@@ -150,9 +158,9 @@ def test_another_users_ledger_is_not_carried_out(tmp_path, monkeypatch):
 
 def test_secrets_with_names_like_podmans_stay_out_of_the_ledger(runs):
     program = """
-        from dash_sandboxes._engines.podman import resources
-        store = resources.Store(("true",), resources.store_variables())
-        resources.watch(store), resources.watch_image(store, "image")
+        from dash_sandboxes._engines.podman.client import StoreAddress
+        store = StoreAddress(("true",), os.environ)
+        store.watch(), store.watch_image("image")
     """
     names = ("STORAGE_ACCOUNT_KEY", "CONTAINER_PASSPHRASE", "CONTAINERS_TOKEN", "PODMAN_PASSWORD")
     with Owner(program, env=dict.fromkeys(names, "hunter2") | {"STORAGE_DRIVER": "vfs"}):
@@ -162,15 +170,15 @@ def test_secrets_with_names_like_podmans_stay_out_of_the_ledger(runs):
 
 def test_a_sweep_removes_an_image_from_its_own_store(tmp_path, monkeypatch):
     program = """
-        from dash_sandboxes._engines.podman import resources
-        podman = ("/bin/sh", "-c", 'echo "$0 $1, $HOME, ${CONTAINER_HOST-local}" >"$HOME/said"')
-        resources.watch_image(resources.Store(podman, {"HOME": os.getcwd()}), "image")
+        from dash_sandboxes._engines.podman.client import StoreAddress
+        podman = ("/bin/sh", "-c", 'echo "$0 $*, $HOME, ${CONTAINER_HOST-local}" >"$HOME/said"')
+        StoreAddress(podman, {"HOME": os.getcwd()}).watch_image("image")
     """
     with Owner(program) as owner:
         owner.kill_reaper()
     monkeypatch.setenv("CONTAINER_HOST", f"unix://{tmp_path}/the-next-runs")
     assert call_sync(reaping.sweep()) == []
-    assert (tmp_path / "said").read_text() == f"rmi image, {tmp_path}, local\n"
+    assert (tmp_path / "said").read_text() == f"rmi --ignore image, {tmp_path}, local\n"
 
 
 def test_links_are_not_followed_and_closed_folders_go(unprivileged):
@@ -199,6 +207,84 @@ def test_a_ticket_that_failed_is_tried_again(tmp_path, runs):
     assert list(runs.iterdir()) == []
 
 
+def test_a_command_that_fails_keeps_its_ticket_and_is_reported(tmp_path):
+    script = f"test -e {tmp_path}/mended || {{ echo the disk is busy >&2; exit 1; }}"
+    with Owner(f"reaper.run_command(['sh', '-c', {script!r}])") as owner:
+        pass
+    (ticket,) = tickets.folder_of(owner.run_id).iterdir()
+    without_engines = {"PATH": tmp_path}
+    (tmp_path / "sh").symlink_to("/bin/sh")
+    done = cli("clean", "--json", env=without_engines, check=False)
+    report = json.loads(done.stdout)
+    assert (done.returncode, report["runs"]) == (1, [])
+    assert report["errors"] == [f"{ticket}: the disk is busy"]
+    (tmp_path / "mended").touch()
+    assert json.loads(cli("clean", "--json", env=without_engines).stdout)["runs"] == [owner.run_id]
+
+
+def test_a_ticket_that_has_failed_for_a_month_is_reported_once_more_and_dropped():
+    folder = dead_run({"kind": "command", "argv": ["false"], "env": {}})
+    os.utime(folder / "1.json", (0, 0))
+    assert call_sync(reaping.sweep()) == [f"{folder}/1.json: exit code 1"]
+    assert not folder.exists()
+
+
+def test_a_damaged_ticket_stops_no_other(tmp_path):
+    (tmp_path / "made").touch()
+    folder = dead_run(
+        {"kind": "command", "argv": [], "env": {}},
+        {"kind": "path", "path": "\0"},
+        {"kind": "path", "path": "made"},
+    )
+    assert len(call_sync(reaping.sweep())) == 2
+    assert sorted(path.name for path in folder.iterdir()) == ["1.json", "2.json"]
+    assert not (tmp_path / "made").exists()
+
+
+@pytest.mark.parametrize("goes_on", [True, False])
+def test_tickets_outlive_the_state_folder(tmp_path, runs, goes_on):
+    program = f"""
+        import shutil
+        kept = reaper.remove_path("kept"); Path("kept").mkdir()
+        {MAKE.format("before")}
+        shutil.rmtree(os.environ["XDG_STATE_HOME"])
+        kept.release()
+        if {goes_on}:
+            {MAKE.format("after")}
+    """
+    with Owner(program) as owner:
+        assert len(list(runs.glob("*/*.json"))) == (2 if goes_on else 0)
+        owner.kill_group()
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["kept", "state"]
+    assert list(runs.iterdir()) == []
+
+
+@pytest.mark.parametrize("linked", [True, False], ids=["a sandbox's link", "a bare folder"])
+def test_the_first_releases_apptainer_ticket_is_carried_out(tmp_path, runs, linked):
+    """It names a module of ours, and gives that one argument."""
+    path = folder = tmp_path / "sample"
+    (folder / "layer").mkdir(parents=True)
+    if linked:
+        path = runs.parent / f"apptainer-{os.uname().nodename}" / "dash-i0123456789abcdef"
+        path.parent.mkdir(parents=True)
+        path.symlink_to(folder)
+    argv = [sys.executable, "-P", "-m", "dash_sandboxes._engines.apptainer.removal", str(path)]
+    run = dead_run({"kind": "command", "argv": argv, "env": {}})
+    assert call_sync(reaping.sweep()) == []
+    assert [each for each in (folder, path, run) if os.path.lexists(each)] == []
+
+
+@pytest.mark.parametrize("was_made", [True, False])
+def test_the_first_releases_image_ticket_is_carried_out(busybox_image, was_made):
+    image = "localhost/dash-test-temporary"
+    if was_made:
+        support.podman("tag", busybox_image, image)
+    argv = ["/usr/bin/env", "-u", "CONTAINER_HOST", shutil.which("podman"), "rmi", image]
+    run = dead_run({"kind": "command", "argv": argv, "env": {}})
+    assert (call_sync(reaping.sweep()), run.exists()) == ([], False)
+    assert support.podman("image", "exists", image, check=False).returncode == 1
+
+
 def test_a_version_1_ledger_is_carried_out_and_a_later_format_is_left(tmp_path):
     folder = shutil.copytree(LEDGER_V1, tmp_path / "ledger")
     (tmp_path / "folder").mkdir()
@@ -214,9 +300,9 @@ def test_a_version_1_ledger_is_carried_out_and_a_later_format_is_left(tmp_path):
 
 def test_tickets_are_still_written_in_version_1(runs):
     program = """
-        from dash_sandboxes._engines.podman import resources
+        from dash_sandboxes._engines.podman.client import StoreAddress
         reaper.end_process(999999999)
-        resources.watch(resources.Store(("true",), {"HOME": "/", "API_KEY": "secret"}))
+        StoreAddress(("true",), {"HOME": "/", "API_KEY": "secret"}).watch()
         reaper.run_command(["true"])
         reaper.remove_path("folder")
     """
@@ -241,7 +327,7 @@ def test_a_state_folder_that_cannot_be_made_is_a_clear_error():
 
 def test_the_reaper_imports_nothing_heavy():
     program = (
-        "import sys, dash_sandboxes._core.reaping, dash_sandboxes._engines.podman.resources;"
+        "import sys, dash_sandboxes._core.reaping, dash_sandboxes._engines.podman.inventory;"
         "print(*sys.modules)"
     )
     loaded = set(support.run(sys.executable, "-c", program).stdout.split())
