@@ -62,10 +62,8 @@ async def _find(podman: Podman, key: str, value: str) -> list[ListedSandbox]:
     """Those with this label, oldest first."""
     listings = await finish_all(*(podman.listing(k, f"{PREFIX}{key}={value}") for k in _KINDS))
     parsed = [parse(kind, row) for kind, rows in zip(_KINDS, listings, strict=True) for row in rows]
-    found = by_sandbox(
-        "podman", (each for each in parsed if each and each.labels.get(key) == value)
-    )
-    return sorted(found, key=lambda sandbox: sandbox.created)
+    wanted = [each for each in parsed if each and each.labels.get(key) == value]
+    return sorted(by_sandbox("podman", wanted), key=lambda sandbox: sandbox.created)
 
 
 def parse(kind: Kind, row: Mapping[str, Any]) -> Resource | None:

@@ -5,7 +5,6 @@ Podman reads them again when it restarts a container, which may be after we have
 """
 
 import functools
-import hashlib
 import json
 import os
 from collections.abc import Mapping
@@ -14,6 +13,7 @@ from typing import Any
 
 from ..._errors import host_errors
 from ..._runtime.paths import CACHE_REMEDY, cache_dir, write_whole
+from ..host_files import key_of
 from .conf_files import OVERRIDE, load, read_before_4_5
 from .host import Host
 
@@ -42,7 +42,7 @@ def environment(
     if host.remote:
         return {}
     text = _merged(host, capabilities, reach_host)
-    path = cache_dir("podman") / f"{hashlib.sha256(text.encode()).hexdigest()[:32]}.conf"
+    path = cache_dir("podman") / f"{key_of(text)}.conf"
     if not path.exists():
         with host_errors(f"write {path}", CACHE_REMEDY):
             write_whole(path, text.encode())

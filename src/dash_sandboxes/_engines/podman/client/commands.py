@@ -162,11 +162,12 @@ class Podman(Runner):
         # Docker's format also records the container's settings, values and all.
         flags = ["--quiet", "--format=oci", f"--pause={str(pause).lower()}"]
         flags += [f"--change={change}" for change in changes]
-        with contextlib.ExitStack() as tickets:
-            tickets.callback(StoreAddress.current().watch().release)
-            return (
-                await self._run("commit", *flags, container, image, timeout=None)
-            ).stdout.strip()
+        ticket = StoreAddress.current().watch()
+        try:
+            result = await self._run("commit", *flags, container, image, timeout=None)
+        finally:
+            ticket.release()
+        return result.stdout.strip()
 
     async def import_image(self, archive: bytes, image: str) -> None:
         await self._run("import", "--quiet", "-", image, input=archive)

@@ -103,11 +103,10 @@ def _as_stdin(data: bytes | None, *, is_archive: bool) -> Iterator[dict[str, Any
     with contextlib.ExitStack() as stack:
         with host_errors("write a temporary file", "Set TMPDIR to a folder with free space."):
             if data is not None:
-                options["stdin"] = stack.enter_context(
-                    tempfile.TemporaryFile(dir=reaper.temp_dir())
-                )
-                options["stdin"].write(data)
-                options["stdin"].seek(0)
+                file = stack.enter_context(tempfile.TemporaryFile(dir=reaper.temp_dir()))
+                file.write(data)
+                file.seek(0)
+                options["stdin"] = file
             if is_archive:  # podman copies it into TMPDIR, and leaves it there
                 own = tempfile.TemporaryDirectory(dir=reaper.temp_dir(), ignore_cleanup_errors=True)
                 options["env"] = {"TMPDIR": stack.enter_context(own)}
