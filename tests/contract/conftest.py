@@ -45,10 +45,10 @@ def compose(engine, image, tmp_path):
     """Makes a config with a compose file of one service, in which "$" is only a dollar sign."""
 
     def write(name="plain", **keys):
-        service = {"image": image(name), "network_mode": "none", **keys}
+        service = {"image": "replaced-by-the-config", "network_mode": "none", **keys}
         file = tmp_path / "compose.yaml"
         file.write_text(json.dumps({"services": {"default": service}}).replace("$", "$$"))
-        return engine.config_type(file=file, **engine.fields)
+        return engine.config_type(file=file, image=image(name), **engine.fields)
 
     return write
 

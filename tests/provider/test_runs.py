@@ -9,7 +9,7 @@ from inspect_ai.dataset import Sample
 from inspect_ai.solver import solver
 from inspect_ai.util import sandbox
 
-from dash_sandboxes import OutsideEndpoint, PodmanConfig
+from dash_sandboxes import OutsideEndpoint, PodmanConfig, podman
 from tests import support
 
 
@@ -46,17 +46,53 @@ def test_twice_the_cpus_run_at_once_and_the_log_restores_the_config(
     assert support.read_log(tmp_path).eval.sandbox.config == config
 
 
+def test_a_second_sandbox_in_each_sample_takes_no_second_place(
+    evaluate, busybox_image, no_leftovers
+):
+    @solver
+    def start_another():
+        async def solve(state, generate):
+            with anyio.fail_after(120):
+                made = await podman().sample_init("inner", busybox_image, {})
+            assert (await made["default"].exec(["true"])).success
+            await podman().sample_cleanup("inner", busybox_image, made, False)
+            return state
+
+        return solve
+
+    samples = [Sample("x") for _ in range(3)]
+    evaluate(Task(samples, solver=start_another(), sandbox=("podman", busybox_image)))
+
+
 def test_max_sandboxes_lifts_our_limit(evaluate, busybox_image, no_leftovers):
     task, peak = counting_task(("podman", busybox_image), samples=4, together=3)
     evaluate(task, max_sandboxes=3)
     assert peak == [3]
 
 
-def test_kept_sandboxes_are_marked_from_birth_and_hold_no_slot(
+def test_max_sandboxes_also_counts_those_that_are_being_removed(
     evaluate, busybox_image, no_leftovers
 ):
-    task, peak = counting_task(("podman", busybox_image), samples=3, together=2)
-    evaluate(task, sandbox_cleanup=False)
+    @solver
+    def count_containers():
+        async def solve(state, generate):
+            name = (await sandbox().connection()).container
+            assert support.leftovers() - before == {f"container {name}"}
+            return state
+
+        return solve
+
+    before, samples = support.leftovers(), [Sample("x") for _ in range(3)]
+    task = Task(samples, solver=count_containers(), sandbox=("podman", busybox_image))
+    evaluate(task, max_sandboxes=1)
+
+
+def test_kept_sandboxes_are_marked_from_birth_and_hold_no_slot(
+    evaluate, busybox_image, no_leftovers, capsys
+):
+    task, peak = counting_task(("dash-podman", busybox_image), samples=3, together=2)
+    evaluate(task, sandbox_cleanup=False, display="plain")
+    assert "all of them: inspect sandbox cleanup dash-podman\n" in capsys.readouterr().out
     kept = support.podman("ps", "-q", "--filter=label=dash-sandboxes.keep=true").stdout.split()
     support.run_inspect("sandbox", "cleanup", "podman")
     assert (peak, len(kept)) == ([2], 3)
@@ -81,8 +117,8 @@ def test_a_config_that_inspect_replaces_is_reported(tmp_path, monkeypatch, caplo
     (tmp_path / "task.py").write_text(TASK.format(named))
     monkeypatch.chdir(tmp_path)
     (task,) = load_tasks(["task.py"])
-    assert resolve_task_sandbox(task, "podman").config == str(tmp_path / "compose.yaml")
-    assert (f"--sandbox podman:{tmp_path / named}" in caplog.text) == warns
+    assert resolve_task_sandbox(task, "dash-podman").config == str(tmp_path / "compose.yaml")
+    assert (f"--sandbox dash-podman:{tmp_path / named}" in caplog.text) == warns
 
 
 RIVAL = """

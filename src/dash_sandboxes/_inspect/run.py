@@ -54,7 +54,7 @@ class EvalRun:
 
     async def finish(self, provider: str, *, keep: bool) -> list[RunningSandbox]:
         """End that provider's sandboxes, and give those that were kept."""
-        if not (pool := self._pools.get(provider)):
+        if not (pool := self._pools.pop(provider, None)):
             return []
         with self._watches.pop(pool, contextlib.nullcontext()):
             return await clean_up(pool.close(keep=keep)) or []

@@ -55,12 +55,34 @@ def watching_clean_up() -> contextlib.AbstractContextManager[None]:
     return watching(0 if twice or _has_given_up else 1)
 
 
-def _on_press(number: int, frame: FrameType | None) -> None:
+def notice_abandoned_loop() -> None:
+    """A callback for an asyncio loop that has cancelled a wait of ours.
+
+    Another library may have replaced our handler, as Inspect's control server does. But at the
+    second press `asyncio.run` cancels every task, and runs its loop with that exception in hand.
+    """
+    if isinstance(sys.exception(), KeyboardInterrupt):
+        _presses_left.update(dict.fromkeys(_presses_left, 0))
+        _give_up()
+
+
+def _give_up() -> None:
     global _has_given_up
+    _has_given_up = True
+    for end_wait in list(waits):
+        end_wait()
+
+
+def _on_press(number: int, frame: FrameType | None) -> None:
+    global _previous
     for watch in _presses_left:
         _presses_left[watch] -= 1
     if is_impatient():
-        _has_given_up = True
-        for end_wait in list(waits):
-            end_wait()
-    _previous(number, frame)
+        _give_up()
+    try:
+        _previous(number, frame)
+    finally:
+        # Under trio, Inspect's handler puts another in its place for the second press.
+        successor = signal.getsignal(signal.SIGINT)
+        if _presses_left and successor is not _on_press and callable(successor):
+            _previous = signal.signal(signal.SIGINT, _on_press)

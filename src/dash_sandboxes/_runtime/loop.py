@@ -181,6 +181,8 @@ async def _wait(crossing: _Crossing[T], ended: Any) -> None:
         await ended.wait()
     except (anyio.get_cancelled_exc_class(), KeyboardInterrupt):
         crossing.cancel()
+        if loop := asyncio._get_running_loop():
+            loop.call_soon(interrupts.notice_abandoned_loop)
         with crossing.until_impatient(), anyio.move_on_after(_CLEANUP_WAIT, shield=True):
             await ended.wait()
         raise
