@@ -79,6 +79,7 @@ def test_an_error_drops_warnings_and_secrets_but_finds_its_cause_in_them():
         error = PodmanError.of(["image", "inspect", "a"], Result(125, "", said))
     for each in (error, pickle.loads(pickle.dumps(error))):
         assert each.problem == "`podman image inspect` failed: ${KEY}: image ${WORDS}"
+        assert repr(each).startswith("EngineError(")
         assert each.causes == {Cause.NO_IMAGE}
         assert "hunter2" not in each.output
     assert PodmanError.of(["rm"], Result(125, "", "")).reason == "exit code 125"

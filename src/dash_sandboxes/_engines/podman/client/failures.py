@@ -64,6 +64,10 @@ class PodmanError(EngineError):
         return error
 
 
+# Inspect logs an error under its class's name, and users search their logs for the public one.
+PodmanError.__name__ = EngineError.__name__
+
+
 def fault_of_stream(result: Result, user: str | None, *, direct: bool) -> str:
     """What went wrong on the host's side, or "" if nothing did."""
     if result.returncode < 0:  # something on the host did this, not the sandbox
