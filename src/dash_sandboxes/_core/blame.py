@@ -34,6 +34,7 @@ class Blame:
         self._secrets = secrets
         self._served: set[str | None] = set()
         self._logged: set[str] = set()
+        self._logging = asyncio.Lock()
         self._is_checking = False
 
     def guest_started(self, user: str | None) -> None:
@@ -95,9 +96,10 @@ class Blame:
         message += f" ({state.exhausted})." if state.exhausted else "."
         self.container_died = not state.running
         kind = "guest" if state.running else "container"
-        if kind not in self._logged:
-            self._logged.add(kind)
-            lines = await last_output(self._container)
-            tail = f"Its last log lines:\n{lines}" if lines else "It logged nothing."
-            logger.warning("%s: %s %s", self._container.name, message, tail)
+        async with self._logging:  # a caller that went ahead might stop the sandbox, and this too
+            if kind not in self._logged:
+                lines = await last_output(self._container)
+                tail = f"Its last log lines:\n{lines}" if lines else "It logged nothing."
+                logger.warning("%s: %s %s", self._container.name, message, tail)
+                self._logged.add(kind)
         return SandboxLostError(message)
