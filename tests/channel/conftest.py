@@ -4,6 +4,7 @@ import pytest
 
 from dash_sandboxes import PodmanConfig, Sandbox, SyncSandbox, _guest
 from dash_sandboxes._engines.podman import guest as mounted_guest
+from dash_sandboxes._engines.podman.host import Host
 from tests import support
 
 
@@ -28,7 +29,7 @@ def sanitized_guest(tmp_path_factory):
 def variant(request):
     with pytest.MonkeyPatch.context() as patch:
         if request.param == "stdio":
-            patch.setenv("_DASH_SANDBOXES_TRANSPORT", "stdio")
+            patch.setattr(Host, "passes_descriptors", False)
         if request.param == "sanitized":
             folder = request.getfixturevalue("sanitized_guest")
             patch.setattr(mounted_guest, "guest_folder", lambda _: folder)

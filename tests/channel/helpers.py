@@ -2,9 +2,9 @@ import asyncio
 import time
 
 
-async def eventually(box, command, *, succeeds=True):
+async def eventually(box, command, *, succeeds=True, user=None):
     deadline = time.monotonic() + 60
-    while (await box.exec(command)).success != succeeds:
+    while (await box.exec(command, user=user)).success != succeeds:
         assert time.monotonic() < deadline, command
         await asyncio.sleep(0.02)
 
@@ -22,4 +22,4 @@ async def guest_pid(box, user=None):
 
 
 def container_name(box):
-    return box._session._container.name
+    return box._running.services["default"].container.name

@@ -8,6 +8,7 @@ from dash_sandboxes import CommandTimeoutError, PodmanConfig, SandboxLostError, 
 from dash_sandboxes._channel import calls, connection
 from tests.channel.conftest import require_own_namespaces
 from tests.channel.helpers import eventually, is_running, until_running
+from tests.support.guests import go_deaf
 
 
 @pytest.fixture
@@ -15,12 +16,6 @@ def lone_box(debian_image):
     with SyncSandbox(PodmanConfig(image=debian_image)) as box:
         require_own_namespaces(box)
         yield box._async
-
-
-def go_deaf(box):
-    """Stands in for a guest that is starved or held stopped, which cannot be staged reliably."""
-    guest = box._session._calls.guests._current[None]
-    guest.loop.call_soon_threadsafe(guest.loop.remove_reader, guest._socket)
 
 
 async def test_the_host_keeps_its_own_deadline(lone_box, monkeypatch):

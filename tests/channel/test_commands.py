@@ -59,6 +59,23 @@ async def test_the_program_is_found_by_the_given_path_and_needs_no_shebang(box):
     ).stdout == "hello a b\n"
 
 
+async def test_variables_replace_their_namesakes_in_place_and_the_rest_follow(box):
+    before = (await box.exec(["env"])).stdout.splitlines()
+    given = {"HOM": "1", "HOME": "/a=b", "HOME2": "", "A": "é"}
+    expected = ["HOME=/a=b" if line.startswith("HOME=") else line for line in before]
+    after = (await box.exec(["env"], env=given)).stdout.splitlines()
+    assert after == [*expected, "HOM=1", "HOME2=", "A=é"]
+
+
+async def test_very_many_variables_cost_little_work(box):
+    given = {f"V{n}": str(n) for n in range(60_000)}
+    done = await box.exec(["cat", "/proc/self/stat", "/proc/self/environ"], env=given)
+    stat, variables = done.stdout.split("\n", 1)
+    assert variables.split("\0")[-len(given) - 1 : -1] == [f"{n}={v}" for n, v in given.items()]
+    hundredths_in_user_mode = int(stat.split()[13])  # a search for each took 700
+    assert hundredths_in_user_mode < 100
+
+
 async def test_a_timeout_runs_once_kills_the_group_and_keeps_the_output(box):
     script = (
         "echo ran >>runs; echo so far; echo oops >&2; sleep 701 & setsid sleep 702 >&- 2>&- & wait"
@@ -147,7 +164,7 @@ async def test_a_child_gets_what_podman_exec_gives(box, user):
     assert (await box.exec(SELF_PORTRAIT, cwd="/tmp", user=user)).stdout == bare.stdout
 
 
-async def test_a_child_is_killed_for_memory_before_the_guest(box):
+async def test_a_child_has_a_higher_oom_score_than_the_guest(box):
     child, guest = (
         await box.exec("cat /proc/$$/oom_score_adj /proc/$PPID/oom_score_adj")
     ).stdout.split()

@@ -5,6 +5,8 @@ import random
 import pytest
 
 from dash_sandboxes import OutputLimitError
+from dash_sandboxes._core.sandbox import session_of
+from dash_sandboxes._model.session import NO_LIMIT
 from dash_sandboxes._runtime.loop import call
 
 
@@ -75,6 +77,22 @@ async def test_the_limit_holds_even_if_a_file_misstates_its_size(box):
             await box.read_file(path, limit=9)
 
 
+@pytest.mark.parametrize("limit", [None, NO_LIMIT, float("inf"), 1e16, 1 << 32, 10**30])
+async def test_a_limit_may_be_as_large_as_any_number(box, limit):
+    await box.write_file("ten", "0123456789")
+    read = session_of(box).read_file("/workspace/ten", user=None, limit=limit)
+    assert await call(read) == b"0123456789"
+
+
+async def test_a_huge_file_is_refused_unread_and_an_endless_one_at_the_limit(box):
+    assert (await box.exec("truncate -s 1T sparse")).success
+    for path, limit in (("sparse", 1 << 30), ("/proc/self/pagemap", 4 << 20)):
+        with pytest.raises(OutputLimitError) as caught:
+            await box.read_file(path, text=False, limit=limit)
+        assert caught.value.limit <= limit
+        assert (await box.exec("pgrep -c -P $PPID guest")).stdout == "0\n"
+
+
 async def test_a_file_call_that_blocks_holds_up_nothing_and_can_be_cancelled(box):
     await box.exec("mkfifo slow")
     reader = await box.spawn("exec 3<>slow; echo open; sleep 600")
@@ -112,9 +130,9 @@ async def test_real_path_agrees_with_the_system(box):
     for tail in ("rel/..", "abs/passwd", "broken", "gone/../abs", "../../../..", "./a//b/"):
         path = f"/workspace/r/{tail}"
         expected = (await box.exec(["realpath", "-m", path])).stdout.strip()
-        assert await call(box._session.real_path(path, user=None)) == expected
+        assert await call(session_of(box).real_path(path, user=None)) == expected
     with pytest.raises(OSError, match="symbolic links"):
-        await call(box._session.real_path("/workspace/r/loop", user=None))
+        await call(session_of(box).real_path("/workspace/r/loop", user=None))
 
 
 async def test_a_read_can_be_confined_to_a_folder(box):
@@ -124,7 +142,7 @@ async def test_a_read_can_be_confined_to_a_folder(box):
 
     def read(name):
         path = f"/workspace/in/{name}"
-        return call(box._session.read_file(path, user=None, limit=None, within="/workspace/in"))
+        return call(session_of(box).read_file(path, user=None, limit=None, within="/workspace/in"))
 
     assert await read("near") == await read("far/../in/f") == b"a\n"
     for name in ("far/f", "far/missing", "../inner/f"):

@@ -13,10 +13,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dash_sandboxes import EngineError, ProtocolError, SandboxError, _guest
-from dash_sandboxes._channel import frames, output, trees
+from dash_sandboxes._channel import frames, trees
 from dash_sandboxes._channel.frames import NUMBERS, Decoder, Frame, ToHost
 from dash_sandboxes._channel.session import GuestSession
-from dash_sandboxes._engines import State, Stream
+from dash_sandboxes._core.blame import Blame
+from dash_sandboxes._model.engine import ContainerState, Stream
 from dash_sandboxes._model.session import Command
 
 
@@ -84,7 +85,7 @@ def test_both_ends_number_things_alike():
 class ScriptedGuest:
     """A container whose guest greets, waits for a call, says its piece and hangs up."""
 
-    name, user, working_dir, makes_working_dir = "scripted", "", "/", False
+    name, lacks_working_dir = "scripted", False
 
     def __init__(self, *pieces):
         self.pieces, self.calls, self.tasks = pieces, 0, []
@@ -104,12 +105,12 @@ class ScriptedGuest:
             await loop.sock_sendall(sock, piece)
 
     async def state(self):
-        return State(running=True, description="running")
+        return ContainerState(running=True, description="running")
 
     async def logs(self):
         return ""
 
-    async def confirm_result(self):
+    async def raise_if_host_failed(self):
         pass
 
 
@@ -117,13 +118,14 @@ def attempt(guest, work=lambda session: session.exec(Command(["x"], "/"))):
     async def run():
         faults = []
         asyncio.get_running_loop().set_exception_handler(lambda _, fault: faults.append(fault))
-        session = GuestSession(guest)
+        session = GuestSession(guest, Blame(guest, ()))
         try:
             async with asyncio.timeout(60):
                 return await work(session)
         finally:
             await session.close()
             assert not faults
+            assert asyncio.all_tasks() <= {asyncio.current_task(), *guest.tasks}
 
     return asyncio.run(run())
 
@@ -173,16 +175,6 @@ def test_a_host_that_cannot_replace_a_lost_guest_is_at_fault():
 
     with pytest.raises(EngineError, match="Too many open files"):
         attempt(OutOfDescriptors(b""))
-
-
-def test_output_that_the_host_failed_to_keep_is_the_hosts_error(monkeypatch):
-    def no_room(*_):
-        raise MemoryError
-
-    monkeypatch.setattr(output.Tails, "__call__", no_room)
-    guest = ScriptedGuest(STARTED + encode(ToHost.STDOUT, 1, data=b"lost") + EXITED)
-    with pytest.raises(EngineError, match="MemoryError"):
-        attempt(guest)
 
 
 CALLS = [

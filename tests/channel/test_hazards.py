@@ -4,8 +4,9 @@ import asyncio
 
 import pytest
 
-from dash_sandboxes import SandboxLostError
-from tests.channel.helpers import guest_pid, is_running, until_running
+from dash_sandboxes import CommandTimeoutError, SandboxLostError
+from tests import support
+from tests.channel.helpers import container_name, eventually, guest_pid, is_running, until_running
 
 
 async def test_new_groups_and_home_apply_at_once_and_calls_in_flight_finish(box):
@@ -39,6 +40,29 @@ async def test_a_stopped_guest_resumes(box):
     assert (await box.exec("kill -STOP $PPID; echo on", timeout=60)).stdout == "on\n"
 
 
+# With no pause, so that a stop comes between each wake-up and the guest's next step.
+KEEP_STOPPING = "while :; do kill -STOP $PPID; done"
+
+
+async def test_a_guest_that_is_stopped_over_and_over_still_keeps_a_deadline(box):
+    pid = await guest_pid(box)
+    with pytest.raises(CommandTimeoutError) as caught:
+        await box.exec(KEEP_STOPPING, timeout=1.5)
+    assert (caught.value.reason, await guest_pid(box)) == ("command", pid)
+
+    # It is sent nothing meanwhile, so only its own timer can wake it.
+    assert (await box.exec(f"kill -STOP {pid}", user="root")).success
+    await eventually(box, f"grep 'State:.S' /proc/{pid}/status", user="root")
+
+
+async def test_a_command_that_keeps_stopping_the_guest_can_be_cancelled(box):
+    running = asyncio.create_task(box.exec(f"sleep 807 & sleep .2; >storm; {KEEP_STOPPING}"))
+    await eventually(box, "test -e storm && sleep 1.5", user="root")
+    running.cancel()
+    await asyncio.wait([running])
+    await eventually(box, ["pgrep", "-fx", "sleep 807"], succeeds=False, user="root")
+
+
 async def test_a_killed_guest_fails_its_calls_once_and_its_successor_ends_them(box):
     await box.exec("setsid sleep 801 >&- 2>&- &")
     bystander = asyncio.create_task(box.exec("sleep 802 & sleep 803"))
@@ -59,13 +83,19 @@ async def test_a_guest_killed_between_calls_costs_no_call(box):
     assert await guest_pid(box) != old
 
 
-async def test_a_command_cannot_reach_the_channel(box):
-    for user in (None, "root"):
-        assert not (await box.exec("readlink /proc/$PPID/fd/3 /proc/$PPID/fd/0", user=user)).stdout
+@pytest.mark.parametrize("user", [None, "root"])
+async def test_a_command_cannot_reach_the_channel(box, variant, user):
+    channel = f"/proc/{await guest_pid(box, user)}/fd/{0 if variant == 'stdio' else 3}"
+    assert (await box.exec("readlink -v /proc/$$/fd/1", user=user)).stdout.startswith("pipe:")
+    for attempt in (f"readlink -v {channel}", f"echo forged >{channel}", f"cat {channel}"):
+        done = await box.exec(attempt, user=user, timeout=60)
+        assert (done.success, done.stdout) == (False, "")
+        assert "Permission denied" in done.stderr
 
 
-async def test_the_first_process_can_be_written_to(box):
-    assert (await box.exec("ls -l /proc/1/fd/1")).success
+async def test_what_is_written_to_the_first_process_reaches_the_log(box):
+    assert (await box.exec("echo for the log >/proc/1/fd/1")).success
+    support.wait_until(lambda: "for the log" in support.podman("logs", container_name(box)).stdout)
 
 
 async def test_a_user_that_the_agent_deleted_is_the_sandboxs_fault(box):

@@ -8,6 +8,7 @@ from dash_sandboxes._engines.podman.images import find
 from dash_sandboxes._runtime.loop import call
 from tests import support
 from tests.channel.helpers import eventually
+from tests.support.guests import go_deaf
 
 
 def images():
@@ -62,13 +63,12 @@ async def test_a_long_snapshot_costs_no_running_process(busybox_image, monkeypat
     monkeypatch.setattr(connection, "HEARTBEAT_SECONDS", 0.25)
     monkeypatch.setattr(calls, "NO_RESPONSE_SECONDS", 1)
     async with Sandbox(busybox_image) as box:
-        guest = box._session._calls.guests._current[None]
 
         async def frozen_for_long(name, *, temporary):
             """Stands in for the commit of many gigabytes: nothing is heard from the guest."""
-            guest.loop.remove_reader(guest._socket)
+            hear_again = go_deaf(box)
             await asyncio.sleep(4)
-            guest.loop.add_reader(guest._socket, guest._read)
+            hear_again()
 
         monkeypatch.setattr(box._session._container, "snapshot", frozen_for_long)
         server = await box.spawn(["cat"])

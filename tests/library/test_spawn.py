@@ -3,7 +3,7 @@ import signal
 
 import pytest
 
-from dash_sandboxes import CommandTimeoutError, SandboxLostError
+from dash_sandboxes import CommandTimeoutError, NotRunningError, Sandbox, SandboxLostError
 from tests.channel.helpers import eventually
 
 
@@ -69,6 +69,32 @@ async def test_output_that_broke_off_does_not_look_complete(box):
     await process.close_stdin()
     with pytest.raises(SandboxLostError):
         await process.stdout.read()
+
+
+async def test_reads_that_are_cancelled_at_any_moment_keep_the_order(box):
+    process, lines = await box.spawn(["seq", "500"]), []
+    await process.wait()
+    for turns in range(500):
+        reading = asyncio.create_task(process.stdout.readline())
+        for _ in range(turns % 7):
+            await asyncio.sleep(0)
+        reading.cancel()
+        await asyncio.wait([reading])
+        lines.append(await process.stdout.readline() if reading.cancelled() else reading.result())
+    assert [int(line) for line in lines] == list(range(1, 501))
+
+
+async def test_stopping_the_sandbox_ends_its_processes_with_an_error(busybox_image):
+    async with Sandbox(busybox_image) as box:
+        process = await box.spawn("echo half; exec sleep 600")
+        assert await process.stdout.readline() == b"half\n"
+        waiting = asyncio.gather(process.wait(), process.stdout.read(), return_exceptions=True)
+    assert [type(each) for each in await waiting] == [NotRunningError] * 2
+    assert process.returncode is None
+    with pytest.raises(NotRunningError):
+        await process.wait()
+    with pytest.raises(BrokenPipeError):
+        await process.write("late")
 
 
 def test_the_blocking_twin(sync_box):

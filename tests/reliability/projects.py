@@ -3,7 +3,7 @@
 import contextlib
 
 from tests import support
-from tests.reliability.owners import Owner
+from tests.support.owners import Owner
 
 PROGRAM = """
     from dash_sandboxes import PodmanConfig

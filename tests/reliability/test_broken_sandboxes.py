@@ -132,17 +132,39 @@ async def test_a_command_that_uses_up_the_memory_dies_alone(tmp_path):
         assert await works(sandbox)
 
 
+async def test_a_command_is_killed_for_memory_before_larger_processes_that_serve_it(tmp_path):
+    """The hog stays small: it fills a deleted file, whose memory its death gives back."""
+    limits = {"mem_limit": "128m", "memswap_limit": "128m", "tmpfs": ["/ram:size=256m"]}
+    main = ["sh", "-c", "dd if=/dev/zero bs=6M | sleep 100000"]
+    async with environment(compose_file(tmp_path, command=main, **limits)) as sandbox:
+        await require_limit(sandbox, "memory", 128 * MIB)
+        await sh(sandbox, "until grep -q 'State:.S' /proc/$(pidof dd)/status; do sleep .1; done")
+        guest = (await sh(sandbox, "echo $PPID")).stdout
+        result = await sh(sandbox, "exec >/ram/file; rm /ram/file; exec cat /dev/zero")
+        assert result.returncode == 137
+        assert (await sh(sandbox, "echo $PPID")).stdout == guest
+        assert (await sandbox.exec(["pidof", "dd"])).success
+
+
 async def test_memory_that_no_process_holds(tmp_path):
     """Files in a tmpfs count against the limit, so the kernel kills until nothing is left."""
     limits = {"mem_limit": "32m", "memswap_limit": "32m", "tmpfs": ["/ram:size=64m"]}
     async with environment(compose_file(tmp_path, **limits)) as sandbox:
         await require_limit(sandbox, "memory", 32 * MIB)
-        for user in (None, "agent", None):
+
+        async def hog(user):
             try:
                 result = await sh(sandbox, "cat /dev/zero >>/ram/$(id -u)", user=user, timeout=30)
-            except (SandboxUnavailableError, SandboxTimeoutError):
-                continue
-            assert not result.success
+            except SandboxUnavailableError as error:
+                return "sandbox lost" if "out of memory" in str(error) else str(error)
+            except SandboxTimeoutError:
+                return "timed out"
+            is_starved = result.returncode == 137 or "allocate memory" in result.stderr
+            return "command failed" if is_starved and not result.success else repr(result)
+
+        outcomes = [await hog(user) for user in (None, "agent", None)]
+        assert outcomes[0] in ("command failed", "sandbox lost")
+        assert set(outcomes) <= {"command failed", "sandbox lost", "timed out"}
 
 
 async def test_filling_the_disk(tmp_path):
