@@ -128,13 +128,11 @@ def terminal_type(argv):
     """What a person who runs this at a terminal finds in TERM."""
     ours, theirs = pty.openpty()
     with (
-        subprocess.Popen(argv, stdin=theirs, stdout=theirs) as shell,
+        subprocess.Popen(argv, stdin=theirs, stdout=theirs, stderr=theirs) as shell,
         os.fdopen(ours, "r+b", 0) as screen,
     ):
         os.close(theirs)
-        seen = b""
-        while b"# " not in seen:
-            seen += screen.read(1000)
+        seen = screen.read(1000)  # the shell has started
         screen.write(b'test -t 0 && echo "TERM is <$(env | sed -n s/^TERM=//p)>"\n')
         while not (found := re.search(rb"TERM is <([^$>]*)>", seen)):
             seen += screen.read(1000)
