@@ -6,7 +6,8 @@ from tests import support
 
 PROGRAM = """
 import atexit, gc, sys, time
-from dash_sandboxes import SyncSandbox, _loop
+from dash_sandboxes import SyncSandbox
+from dash_sandboxes._runtime import loop
 
 class Owner:
     def __init__(self):
@@ -21,7 +22,7 @@ class Owner:
 
 gc.disable()
 kept, dropped = Owner(), Owner().box
-_loop._loop.call_soon_threadsafe(gc.collect)  # as any allocation there may
+loop._loop.call_soon_threadsafe(gc.collect)  # as any allocation there may
 while dropped.status != "stopped":
     time.sleep(0.02)
 dropped.stop()

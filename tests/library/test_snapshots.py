@@ -37,7 +37,7 @@ async def test_a_fork_has_the_files_and_config_and_is_independent(busybox_image,
 async def test_what_we_assume_of_a_forks_image_is_what_podman_says(busybox_image):
     config = PodmanConfig(image=busybox_image, user="agent", env={"KEY": "value", "PATH": "/bin"})
     async with Sandbox(config) as box, await box.fork() as twin:
-        assumed = twin._session._container.image
+        assumed = twin._running.service("default").container.spec.image
         actual = await call(find(assumed.names[0]))
     for fact in ("id", "entrypoint", "command", "user", "working_dir", "healthcheck", "emptied"):
         assert getattr(assumed, fact) == getattr(actual, fact), fact
