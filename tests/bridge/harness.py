@@ -28,3 +28,8 @@ def reference_harness(*podman_options, **bridges):
             yield Path(folder), name
         finally:
             support.podman("rm", "--force", "--time=0", name, check=False)
+
+
+def ledger_of(folder, user_id):
+    lines = Path(folder, f"{user_id}.ledger.jsonl").read_text().splitlines()
+    return [json.loads(line) for line in lines]

@@ -5,12 +5,14 @@ It runs inside the container that it serves, so no command can reach the host:
     reference_server.py FOLDER HOST_FOLDER NAME=OPTIONS_AS_JSON...
 
 Options: revision, merge (stderr into stdout, as on Harbor's Docker backend), user, budget.
+Each call adds a line to FOLDER/NAME.ledger.jsonl.
 """
 
 import base64
 import json
 import os
 import pwd
+import re
 import secrets
 import socketserver
 import subprocess
@@ -110,12 +112,17 @@ class Bridge:
         return {"data": base64.b64encode(Path(request["path"]).read_bytes()).decode()}
 
     def op_write_file(self, request):
-        self.shell(
-            'mkdir -p "${1%/*}/" && cat >"$1.tmp" && chmod "$2" "$1.tmp" && mv -f "$1.tmp" "$1"',
-            request["path"],
-            f"{request.get('mode') or 0o644:o}",
-            input=base64.b64decode(request.get("data") or ""),
-        )
+        path = request["path"]
+        draft = f"{path}.tmp"
+        self.shell('mkdir -p "${1%/*}/"', path)
+        # As `docker cp` does, this makes a file of root's, whose mode only root can then set.
+        try:
+            Path(draft).write_bytes(base64.b64decode(request.get("data") or ""))
+        except OSError as error:
+            why = f"cp failed: write {draft}: {error.strerror.lower()}. Return code: 1."
+            raise Refused("internal", why) from None
+        script = 'chmod "$3" "$2" && mv -f "$2" "$1" || { rm -f "$2"; exit 1; }'
+        self.shell(script, path, draft, f"{request.get('mode') or 0o644:o}")
         return {}
 
 
@@ -125,12 +132,17 @@ class Server(socketserver.ThreadingUnixStreamServer):
 
 class Handler(socketserver.StreamRequestHandler):
     def handle(self):
+        body = self.rfile.read(MAX_REQUEST + 1)
         try:
-            reply = self.server.bridge.answer(self.rfile.read(MAX_REQUEST + 1))
+            reply = self.server.bridge.answer(body)
         except Refused as refused:
             reply = refused.reply
         except Exception as error:
             reply = Refused("internal", repr(error)).reply
+        op = re.search(rb'"op": ?"(\w+)"', body)
+        line = {"op": op and op[1].decode(), "code": reply.get("code")}
+        with self.server.ledger.open("a") as ledger:
+            ledger.write(json.dumps(line) + "\n")
         self.wfile.write(json.dumps(reply).encode())
 
 
@@ -138,6 +150,7 @@ def main(folder, host_folder, *bridges):
     assert Path("/run/.containerenv").exists(), "this runs only in a container"
     for name, _, options in (bridge.partition("=") for bridge in bridges):
         server = Server(f"{folder}/{name}.sock", Handler)
+        server.ledger = Path(folder, f"{name}.ledger.jsonl")
         server.bridge = bridge = Bridge(**json.loads(options))
         threading.Thread(target=server.serve_forever, daemon=True).start()
         binding = {

@@ -229,7 +229,7 @@ def test_one_binding_serves_one_session_at_a_time(folder, harness):
         other = support.run(sys.executable, "-c", script, harness, check=False)
         assert "BindingInUseError" in other.stderr
     with session_at(harness, "root") as session:
-        assert sh(session, "echo free").stdout == b"free\n"
+        assert sh(session, "echo free").stdout == "free\n"
 
 
 def test_the_harnesss_budget_is_not_the_commands_timeout(harness):
@@ -245,19 +245,24 @@ def test_a_scratch_folder_that_cannot_be_made(folder, harness):
         sh(session, "true")
 
 
-def test_a_container_that_fills_up_then_loses_a_tool_then_dies(debian_image):
+@pytest.mark.parametrize("user", ["root", "agent"])
+def test_a_container_that_fills_up_then_loses_a_tool_then_dies(debian_image, user):
     with (
-        reference_harness("--tmpfs=/tmp:size=1m", u={}, fresh={}) as (folder, container),
+        reference_harness("--tmpfs=/tmp:size=1m", u={"user": user}, fresh={}) as (
+            folder,
+            container,
+        ),
         session_at(folder) as session,
     ):
-        support.podman("exec", container, "sh", "-c", "! head -c 2000000 /dev/zero >/tmp/full")
+        fill = "! head -c 2000000 /dev/zero >/tmp/full"
+        support.podman("exec", "--user", user, container, "sh", "-c", fill)
         with pytest.raises(OSError, match="No space"):
             call_sync(session.write_file("/tmp/more", b"x", user=None))
         for options in ({}, {"input": b"x"}, {"input": b"x" * 100_000}):
-            with pytest.raises(SandboxLostError, match=r"disk is full|No space"):
+            with pytest.raises(SandboxLostError, match=r"disk is full|[Nn]o space"):
                 sh(session, "echo lost", **options)
         assert sh(session, "rm /tmp/full").returncode == 0
-        assert sh(session, "echo back").stdout == b"back\n"
+        assert sh(session, "echo back").stdout == "back\n"
 
         support.podman("exec", container, "mv", "/usr/bin/mkfifo", "/usr/bin/mkfifo.away")
         with pytest.raises(SandboxLostError, match="mkfifo"):
@@ -279,8 +284,8 @@ def test_a_command_that_kills_everything_then_spoils_the_scratch_folder(folder, 
         session_at(folder) as session,
     ):
         done = sh(session, inside + "kill -9 -1 $$")
-        assert (done.returncode, done.stderr) == (137, b"")
-        assert sh(session, "echo back").stdout == b"back\n"
+        assert (done.returncode, done.stderr) == (137, "")
+        assert sh(session, "echo back").stdout == "back\n"
 
         assert box.exec(inside + "rm -rf /tmp && touch /tmp").returncode == 0
         for options in ({}, {"input": b"x" * 100_000}):

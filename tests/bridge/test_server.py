@@ -23,7 +23,7 @@ from dash_sandboxes import (
     SyncSandbox,
     UnsupportedError,
 )
-from dash_sandboxes._library import session_of
+from dash_sandboxes._core.sandbox import session_of
 from dash_sandboxes.bridge import BindingInUseError, BridgeError, BridgeServer, InvalidBindingError
 from dash_sandboxes.bridge._server import listener, operations
 from tests import support
@@ -57,7 +57,7 @@ def here(client):
     path = f"/var/tmp/{secrets.token_hex(4)}"
     client.sh(f"mkdir {path}")
     yield path
-    assert client.sh(f"find {path} -name '.bridge-*'; rm -rf {path}") == ""
+    assert client.sh(f"find {path} -name '.dash-draft-*'; rm -rf {path}") == ""
 
 
 def ledger(server):

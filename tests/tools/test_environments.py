@@ -2,7 +2,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from dash_sandboxes import ConfigError, PodmanConfig, Sandbox, UnsupportedError
+from dash_sandboxes import ConfigError, PodmanConfig
 from tests import support
 from tests.tools.helpers import images
 
@@ -144,9 +144,9 @@ def test_the_figures_are_measured(make_core):
 
 def test_without_a_cgroup_the_processes_are_added_up(make_core, monkeypatch):
     async def no_cgroup(box):
-        raise UnsupportedError("no cgroup")
+        return None
 
-    monkeypatch.setattr(Sandbox, "stats", no_cgroup)
+    monkeypatch.setattr("dash_sandboxes.tools._builtin.usage.cgroup_stats", no_cgroup)
     core = make_core(**SHELL)
     core.ok("sandbox.env.create", name="a")
     before = dashboard(core)["usage"]

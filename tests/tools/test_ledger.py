@@ -1,13 +1,17 @@
 import errno
+import fcntl
 import json
 import os
 import shutil
 import subprocess
 import sys
+import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
+import anyio
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -15,6 +19,7 @@ from hypothesis import strategies as st
 from dash_sandboxes import ConfigError
 from dash_sandboxes.tools import LedgerError, SandboxToolCore, read_ledger, verify_ledger
 from dash_sandboxes.tools._ledger import Ledger, seal
+from dash_sandboxes.tools._registry import TOOLS
 from tests import support
 from tests.tools.helpers import digest
 
@@ -157,7 +162,8 @@ def test_it_reopens_after_a_cut_at_any_byte(tmp_path):
             summary = verify_ledger(path)
             assert (summary.intact, summary.torn_bytes) == (True, cut)
 
-            Ledger(path).append({"tool": "next", "ok": True, "time": ""})
+            with open_core(tmp_path) as core:
+                core.call("next")
 
             assert [line["tool"] for line in read_ledger(path)][bool(start) :] == ["next"]
             assert torn.read_bytes() == second[:cut] + b"\n"
@@ -197,6 +203,53 @@ def test_it_stays_whole_under_threads_processes_and_a_kill(tmp_path):
     ours = [line["args"]["n"] for line in lines if line["tool"] == "core.manifest"]
     assert sorted(ours) == list(range(200))
     assert len(lines) > 205
+
+
+@pytest.mark.parametrize("backend", ["asyncio", "trio"])
+def test_waiting_for_another_writer_leaves_the_callers_loop_free(tmp_path, backend):
+    async def call_while_locked(core, other):
+        async with anyio.create_task_group() as calls:
+            fcntl.flock(other, fcntl.LOCK_EX)
+            for _ in range(3):  # one waits for the file, and the others for that one
+                calls.start_soon(core.call_async, "core.manifest")
+            await anyio.wait_all_tasks_blocked()
+            with anyio.move_on_after(0.01) as given_up:
+                await core.call_async("never made")
+            assert given_up.cancelled_caught and core.ledger_path.read_bytes() == b""
+            fcntl.flock(other, fcntl.LOCK_UN)
+
+    with open_core(tmp_path) as core, core.ledger_path.open() as other:
+        anyio.run(call_while_locked, core, other, backend=backend)
+        assert [line["tool"] for line in read_ledger(core.ledger_path)] == ["core.manifest"] * 3
+
+
+@pytest.mark.parametrize("backend", ["asyncio", "trio"])
+def test_a_cancelled_call_waits_for_the_lock_to_write_its_line(tmp_path, monkeypatch, backend):
+    began = threading.Event()
+
+    async def endless(context, args):
+        began.set()
+        await anyio.sleep_forever()
+
+    async def cancelled_call(core, scope):
+        with scope:
+            await core.call_async("core.manifest")
+
+    async def cancel_while_locked(core, other):
+        async with anyio.create_task_group() as calls:
+            calls.start_soon(cancelled_call, core, scope := anyio.CancelScope())
+            await anyio.to_thread.run_sync(began.wait)
+            fcntl.flock(other, fcntl.LOCK_EX)
+            scope.cancel()
+            waiting = f":{os.fstat(other.fileno()).st_ino} "
+            while Path("/proc/locks").read_text().count(waiting) < 2:
+                await anyio.sleep(0.01)
+            fcntl.flock(other, fcntl.LOCK_UN)
+
+    monkeypatch.setitem(TOOLS, "core.manifest", replace(TOOLS["core.manifest"], run=endless))
+    with open_core(tmp_path) as core, core.ledger_path.open() as other:
+        anyio.run(cancel_while_locked, core, other, backend=backend)
+        assert [line["error"] for line in read_ledger(core.ledger_path)] == ["cancelled"]
 
 
 def test_no_call_runs_while_the_ledger_cannot_be_written(tmp_path, monkeypatch):
@@ -260,7 +313,8 @@ def test_verifying_takes_no_more_memory_for_more_lines(tmp_path):
     ledger, peaks = Ledger(tmp_path / "ledger"), []
     for count in (200, 3000):
         for n in range(count):
-            ledger.append({"tool": f"t{count}{n}", "ok": False, "error": f"e{n}", "time": ""})
+            ledger.owe({"tool": f"t{count}{n}", "ok": False, "error": f"e{n}", "time": ""})
+        ledger.catch_up()
         tracemalloc.start()
         assert verify_ledger(ledger.path).intact
         peaks.append(tracemalloc.get_traced_memory()[1])

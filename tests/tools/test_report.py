@@ -1,4 +1,5 @@
 import json
+import shutil
 import sys
 from pathlib import Path
 
@@ -6,8 +7,14 @@ import pytest
 from click.testing import CliRunner
 from markdown_it import MarkdownIt
 
+from dash_sandboxes import ConfigError
 from dash_sandboxes._cli import main
-from dash_sandboxes.tools import CONTAINERFILE, build_sandbox_tool_core_eval, read_ledger
+from dash_sandboxes.tools import (
+    CONTAINERFILE,
+    build_sandbox_tool_core_eval,
+    build_sdk_inventory,
+    read_ledger,
+)
 from tests import support
 from tests.tools.helpers import images
 
@@ -188,3 +195,33 @@ def test_wrong_usage_is_explained(args):
     result = report_command(*args)
 
     assert (result.exit_code, "Error:" in result.output) == (2, True)
+
+
+def test_the_inventory_by_itself(tmp_path, debian_image, busybox_image, no_leftovers, monkeypatch):
+    monkeypatch.setenv("DASH_SANDBOXES_IMAGE", debian_image)
+    monkeypatch.chdir(tmp_path)
+    file = tmp_path / "new" / "out" / "sdk_inventory.json"
+
+    for options, has_lua in (({}, True), ({"config": busybox_image}, False)):
+        inventory = build_sdk_inventory("new/out", **options)
+
+        assert inventory["json_path"] == str(file)
+        assert json.loads(file.read_text()) == inventory
+        assert list(file.parent.iterdir()) == [file]
+        assert bool(inventory["image"]["programs"]["lua5.4"]) == has_lua
+        assert inventory["host"]["programs"]["podman"] == shutil.which("podman")
+
+
+def test_the_inventory_says_why_it_could_not_look_into_the_image(tmp_path, no_leftovers):
+    image = build_sdk_inventory(tmp_path, config="localhost/no-such-image")["image"]
+
+    assert image["programs"] == {} and "no-such-image" in image["error"]
+
+
+def test_the_inventory_refuses_a_bad_folder_or_config(tmp_path):
+    (tmp_path / "file").touch()
+    for out_dir, config in (("file", "localhost/never-started"), ("out", "./no/compose.yaml")):
+        with pytest.raises(ConfigError) as caught:
+            build_sdk_inventory(tmp_path / out_dir, config=config)
+        assert caught.value.remedy
+    assert [path.name for path in tmp_path.iterdir()] == ["file"]

@@ -1,7 +1,5 @@
 """A sandbox that behaves as harnesses expect of `docker exec` and `docker cp`."""
 
-from __future__ import annotations
-
 import contextlib
 import errno
 import posixpath

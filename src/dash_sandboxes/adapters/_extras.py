@@ -1,7 +1,5 @@
 """What to say when a harness is not installed."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Iterator
 

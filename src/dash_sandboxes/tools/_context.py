@@ -1,7 +1,5 @@
 """What every tool is given. It lives on the private loop."""
 
-from __future__ import annotations
-
 import asyncio
 
 from .._runtime.tasks import finish_all

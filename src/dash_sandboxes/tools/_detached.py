@@ -1,7 +1,5 @@
 """A command that runs on after its call, with the tail of its output kept in two files."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import secrets

@@ -3,8 +3,6 @@
 A line's last member is `"sha256"`: the hash of the line's own bytes with that member left out.
 """
 
-from __future__ import annotations
-
 import collections
 import contextlib
 import fcntl

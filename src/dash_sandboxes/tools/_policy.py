@@ -1,7 +1,5 @@
 """What an agent may ask of a tool core."""
 
-from __future__ import annotations
-
 from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field

@@ -1,7 +1,5 @@
 """Turns one call, whatever it holds and however it ends, into its ledger record."""
 
-from __future__ import annotations
-
 import json
 import time
 from datetime import UTC, datetime

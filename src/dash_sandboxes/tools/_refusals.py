@@ -1,7 +1,5 @@
 """The replies that say no, and their codes."""
 
-from __future__ import annotations
-
 import errno
 from typing import Any, Literal
 

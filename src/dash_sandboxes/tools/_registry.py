@@ -1,7 +1,5 @@
 """How a tool is declared, and the kinds of argument that tools share."""
 
-from __future__ import annotations
-
 import inspect
 import typing
 from collections.abc import Callable, Coroutine

@@ -1,7 +1,5 @@
 """The front of the tool core: each call is checked, run and written to the ledger."""
 
-from __future__ import annotations
-
 import asyncio
 import atexit
 import contextlib

@@ -1,7 +1,5 @@
 """Reads a ledger back and checks its chain, a line at a time."""
 
-from __future__ import annotations
-
 import collections
 import os
 import re

@@ -1,7 +1,5 @@
 """The tool core in Inspect tasks: a core for each sample, its tools, and its ledger."""
 
-from __future__ import annotations
-
 import contextvars
 import difflib
 import json

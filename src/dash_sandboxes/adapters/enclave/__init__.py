@@ -1,7 +1,5 @@
 """Podman sandboxes for ms-enclave."""
 
-from __future__ import annotations
-
 from .._extras import needs_extra
 
 with needs_extra("enclave"):

@@ -1,7 +1,5 @@
 """Unpacking a tar archive straight into a sandbox, so that none of it lands on the host."""
 
-from __future__ import annotations
-
 import io
 import tarfile
 from pathlib import PurePosixPath

@@ -1,7 +1,5 @@
 """From ms-enclave's Docker config, whose values are spelled as for docker-py, to a project."""
 
-from __future__ import annotations
-
 import dataclasses
 import shlex
 from collections.abc import Mapping

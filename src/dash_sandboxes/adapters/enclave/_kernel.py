@@ -1,7 +1,5 @@
 """The host's side of the notebook kernel: one process, reached through its stdin and stdout."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import json

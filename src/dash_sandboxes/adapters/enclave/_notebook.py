@@ -1,7 +1,5 @@
 """ms-enclave's `docker_notebook` sandbox type, with no gateway and no published port."""
 
-from __future__ import annotations
-
 import copy
 from importlib import resources
 

@@ -1,7 +1,5 @@
 """ms-enclave's `docker` sandbox type, on Podman."""
 
-from __future__ import annotations
-
 import shlex
 import time
 from typing import Any

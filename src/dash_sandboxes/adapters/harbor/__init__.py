@@ -3,8 +3,6 @@
 harbor run --env dash_sandboxes.adapters.harbor:PodmanEnvironment ...
 """
 
-from __future__ import annotations
-
 from .._extras import needs_extra
 
 with needs_extra("harbor", note=" (Harbor needs Python 3.12)"):

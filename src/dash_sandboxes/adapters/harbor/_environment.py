@@ -1,7 +1,5 @@
 """Harbor's `BaseEnvironment`, behaving as its Docker environment does."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 from harbor.environments import definition

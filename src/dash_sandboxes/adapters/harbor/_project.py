@@ -1,7 +1,5 @@
 """What Harbor's trial adds to a task's compose files: mounts, limits and a network policy."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Sequence
 from pathlib import Path

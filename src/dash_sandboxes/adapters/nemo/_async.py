@@ -1,7 +1,5 @@
 """The asynchronous `Sandbox` protocol of NeMo Evaluator 0.3.0."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Literal, Self
 

@@ -1,7 +1,5 @@
 """What NeMo Evaluator's two protocols have in common."""
 
-from __future__ import annotations
-
 import contextlib
 import ipaddress
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """A `SandboxManager` for NeMo Evaluator 0.3.0, whose own runs an unknown backend on the host."""
 
-from __future__ import annotations
-
 import contextlib
 import sys
 from pathlib import Path

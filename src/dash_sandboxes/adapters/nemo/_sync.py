@@ -1,7 +1,5 @@
 """The synchronous `Sandbox` protocol of NeMo Evaluator 0.2.8."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Self, cast
 

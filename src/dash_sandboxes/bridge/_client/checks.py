@@ -1,7 +1,5 @@
 """`doctor` for the bridge: ping the server of each binding. No container is touched."""
 
-from __future__ import annotations
-
 import asyncio
 import os
 from pathlib import Path

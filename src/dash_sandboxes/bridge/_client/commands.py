@@ -1,7 +1,5 @@
 """A command over a bridge, with argv, stdin, two binary streams and its own exit code."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import errno
@@ -72,16 +70,13 @@ done
 """
 
 
-async def run_command(shell: Shell, command: Command) -> ExecResult:
-    return await _Call(shell, command).run()
-
-
-class _Call:
+class RemoteCommand:
     def __init__(self, shell: Shell, command: Command) -> None:
         self._shell = shell
         self._command = command
         self._folder = shell.new_folder()
         self._settings = f"dash_dir={quote(self._folder)} dash_limit={command.output_limit}\n"
+        self._removal = f"rm -rf {quote(self._folder)}\n"
         timeout = _NO_TIMEOUT if command.timeout is None else min(command.timeout, _NO_TIMEOUT)
         self._timeout = max(1, math.ceil(timeout))
 
@@ -98,7 +93,7 @@ class _Call:
         allowed = min(report.limit or self._timeout, self._timeout)
         expired = report.stopped and elapsed >= allowed
         if expired and allowed < self._timeout:
-            await self._shell.tidy("stop a command", self._kill("KILL") + self._remove())
+            await self._shell.tidy("stop a command", self._kill("KILL") + self._removal)
             raise BridgeError(
                 f"The harness stopped a command after {allowed} s: its trial is out of time.",
                 remedy="Give the harness a larger budget, or the sample a time limit within it.",
@@ -113,11 +108,9 @@ class _Call:
         truncated = max(len(stdout), len(stderr)) > limit
         stdout, stderr = (stream[max(0, len(stream) - limit) :] for stream in (stdout, stderr))
         if expired:
-            raise CommandTimeoutError(
-                f"Command timed out after {self._timeout} seconds.",
-                stdout=stdout.decode(errors="replace"),
-                stderr=stderr.decode(errors="replace"),
-            )
+            so_far = ExecResult(-1, stdout, stderr, truncated)
+            message = f"Command timed out after {self._timeout} seconds."
+            raise CommandTimeoutError(message, stdout=so_far.stdout, stderr=so_far.stderr)
         if "denied" in report.said:
             raise os_error(errno.EACCES, self._command.argv[0])
         status = report.said.get("status", "137" if report.stopped else str(report.return_code))
@@ -168,7 +161,7 @@ class _Call:
         await asyncio.wait([running], timeout=wire.KILL_GRACE)
         # With no group on record it may be yet to start, and must still find the mark.
         known = ":" if running.done() else '[ -e "$dash_dir/group" ] || return'
-        script = f"{self._settings}{known}\n{self._kill('KILL')}{self._remove()}"
+        script = f"{self._settings}{known}\n{self._kill('KILL')}{self._removal}"
         await self._shell.tidy("stop a command", script)
 
     def _kill(self, signal: str) -> str:
@@ -177,9 +170,6 @@ class _Call:
             f"read -r dash_group <{quote(self._folder)}/group && "
             f'[ "$dash_group" -gt 1 ] && kill -{signal} "-$dash_group"\n'
         )
-
-    def _remove(self) -> str:
-        return f"rm -rf {quote(self._folder)}\n"
 
     async def _streams(self, report: Report) -> tuple[bytes, bytes]:
         killed = "ended" not in report.said

@@ -1,7 +1,5 @@
 """One call to a bridge server. Nothing is ever sent twice."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import socket

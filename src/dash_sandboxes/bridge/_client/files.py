@@ -5,8 +5,6 @@ The wire's own `write_file` replaces links, forgets modes and ignores permission
 So scripts do that work, and the wire's file calls only carry bytes.
 """
 
-from __future__ import annotations
-
 import errno
 import posixpath
 import re

@@ -1,7 +1,5 @@
 """The client as a `Session`."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable, Mapping
@@ -13,7 +11,7 @@ from ..._model.session import Command, ExecResult, FileInfo, Session
 from ..._runtime.tasks import Tasks
 from .._protocol.binding import binding_folder, binding_path, claim_binding, fill_user_id
 from . import files
-from .commands import run_command
+from .commands import RemoteCommand
 from .connection import Client, understood
 from .shell import Shell
 
@@ -38,7 +36,7 @@ class BridgeSession(Session):
         return self._shell.client.binding.workdir
 
     async def exec(self, command: Command) -> ExecResult:
-        return await self._call(command.user, run_command, command)
+        return await self._call(command.user, lambda shell: RemoteCommand(shell, command).run())
 
     async def read_file(self, path: str, *, user: str | None, limit: int | None) -> bytes:
         return await self._call(user, files.read_file, path, limit)

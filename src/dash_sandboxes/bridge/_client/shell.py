@@ -5,8 +5,6 @@ A server may merge stderr into stdout, mangle bytes that are not UTF-8, and take
 that begin with a random token, and its exit code means nothing.
 """
 
-from __future__ import annotations
-
 import contextlib
 import errno
 import os
@@ -175,7 +173,9 @@ class Shell:
         try:
             await _settled(self.client.call("write_file", path=path, data=wire.to_base64(part)))
         except wire.ErrorReply as refusal:
-            raise _no_scratch(folder, refusal.text, _FULL) from None
+            # Docker's wording, in lower case, may be anywhere in a harness's message.
+            is_full = re.search("(?i)no space left on device|quota exceeded", refusal.text)
+            raise _no_scratch(folder, refusal.text, by_contents=bool(is_full)) from None
 
     async def _append(self, folder: str, name: str, start: int, piece: memoryview) -> None:
         path = quote(f"{folder}/{name}.0")
@@ -197,7 +197,8 @@ dash_try dash_append"""
 
     def no_scratch(self, folder: str, why: str) -> SandboxError:
         """The error for a script that could not make or fill its folder."""
-        return _no_scratch(folder, why, _FULL + _SPOILT if self.has_run_a_command else _FULL)
+        causes = _FULL + _SPOILT if self.has_run_a_command else _FULL
+        return _no_scratch(folder, why, by_contents=errno_in(why) in causes)
 
     async def remove(self, folder: str) -> None:
         await self.tidy("remove a scratch folder", f"rm -rf {quote(folder)}")
@@ -222,10 +223,10 @@ def make_folder(folder: str) -> str:
     return f"dash_try mkdir -p -m 700 {quote(folder)}"
 
 
-def _no_scratch(folder: str, why: str, by_contents: tuple[int, ...]) -> SandboxError:
-    """The errnos in `by_contents` are the sandbox's own doing. Any other is the harness's."""
+def _no_scratch(folder: str, why: str, *, by_contents: bool) -> SandboxError:
+    """What the sandbox's own contents did not cause is the harness's failure."""
     message = f"Cannot store a call's data in {posixpath.dirname(folder)}: {why.strip()}"
-    if errno_in(why) in by_contents:
+    if by_contents:
         return SandboxLostError(message)
     return BridgeError(message, remedy="The bridge's user must be able to write there.")
 

@@ -1,7 +1,5 @@
 """The binding file, through which a harness tells a client where its container is."""
 
-from __future__ import annotations
-
 import contextlib
 import dataclasses
 import fcntl
@@ -98,8 +96,8 @@ def load_binding(binding_dir: str | os.PathLike[str] | None, user_id: str) -> Bi
 
 
 def read_binding(path: Path) -> Binding:
-    with _opened(path) as descriptor:
-        return _parse(descriptor, path)
+    with _opened(path) as (binding, _):
+        return binding
 
 
 _sockets_in_use: set[str] = set()
@@ -108,8 +106,7 @@ _sockets_in_use: set[str] = set()
 @contextlib.contextmanager
 def claim_binding(path: Path) -> Iterator[Binding]:
     """Read a binding, and keep it from every other sandbox of ours until the context ends."""
-    with _opened(path) as descriptor:
-        binding = _parse(descriptor, path)
+    with _opened(path) as (binding, descriptor):
         socket = os.path.realpath(binding.socket)
         if socket in _sockets_in_use or not try_lock(descriptor):
             raise BindingInUseError(
@@ -133,7 +130,7 @@ def write_binding(path: Path, binding: Binding) -> None:
 
 
 @contextlib.contextmanager
-def _opened(path: Path) -> Iterator[int]:
+def _opened(path: Path) -> Iterator[tuple[Binding, int]]:
     try:
         descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
     except FileNotFoundError:
@@ -147,7 +144,7 @@ def _opened(path: Path) -> Iterator[int]:
     except ValueError:
         raise _invalid(path, "no file can have that name") from None
     try:
-        yield descriptor
+        yield _parse(descriptor, path), descriptor
     finally:
         os.close(descriptor)
 

@@ -1,7 +1,5 @@
 """Why a bridge cannot be had. Each is an `EngineError`, so it fails the sample unscored."""
 
-from __future__ import annotations
-
 from ..._errors import EngineError
 
 

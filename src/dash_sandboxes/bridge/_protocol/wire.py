@@ -3,8 +3,6 @@
 A call is one connection: a JSON object, a half-close, and a JSON object in reply.
 """
 
-from __future__ import annotations
-
 import base64
 import json
 import re
@@ -93,7 +91,3 @@ def to_base64(data: bytes | memoryview) -> str:
 
 def from_base64(text: str) -> bytes:
     return base64.b64decode(text.replace("\n", "").replace("\r", ""), validate=True)
-
-
-def timeout_text(seconds: int) -> str:
-    return f"command timed out after {seconds} seconds"

@@ -1,7 +1,5 @@
 """`BridgeServer`: the public face of the server."""
 
-from __future__ import annotations
-
 import contextlib
 import math
 import os

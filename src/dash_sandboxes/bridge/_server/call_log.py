@@ -1,7 +1,5 @@
 """Writes the server's ledger: a JSON line for each call, refusals included."""
 
-from __future__ import annotations
-
 import os
 import time
 from pathlib import Path

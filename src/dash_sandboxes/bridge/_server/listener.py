@@ -1,7 +1,5 @@
 """The server's side of a connection: read one request, check it, answer, and record it."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import hmac

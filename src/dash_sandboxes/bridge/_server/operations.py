@@ -1,7 +1,5 @@
 """The server's seven operations, over the session of any sandbox."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import errno
@@ -72,7 +70,7 @@ class Operations:
             )
             done = await self._session.exec(command)
         except CommandTimeoutError as error:
-            stderr = wire.timeout_text(limit)
+            stderr = f"command timed out after {limit} seconds"
             return {"stdout": error.stdout, "stderr": stderr, "return_code": -1, "timed_out": True}
         except SandboxLostError as error:
             # This raises if the container is gone. If it is not, the command killed our guest.

@@ -1,7 +1,5 @@
 """Putting a file or a tree in place at once: staged beside its target, then renamed."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import errno

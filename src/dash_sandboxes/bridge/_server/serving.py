@@ -1,7 +1,5 @@
 """A server's life: prepare the sandbox, listen, publish the binding, and take it all back."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import posixpath

@@ -1,7 +1,5 @@
 """Commands, in the workspace and in environments."""
 
-from __future__ import annotations
-
 from .._context import Context
 from .._detached import Detached
 from .._folder import Folder

@@ -1,7 +1,5 @@
 """Files, in the workspace and in environments."""
 
-from __future__ import annotations
-
 from pathlib import PurePosixPath
 
 from pydantic import Field

@@ -1,7 +1,5 @@
 """Lua, run by the image's own interpreter."""
 
-from __future__ import annotations
-
 import json
 import math
 from pathlib import Path

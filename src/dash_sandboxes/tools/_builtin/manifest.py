@@ -1,7 +1,5 @@
 """What a core offers."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from .._context import Context

@@ -1,7 +1,5 @@
 """What a core's containers use, and what they were given."""
 
-from __future__ import annotations
-
 import contextlib
 import dataclasses
 from typing import Any

@@ -1,7 +1,5 @@
 """The evaluation report: nineteen real calls, nineteen checks, and what may be claimed of them."""
 
-from __future__ import annotations
-
 import json
 import os
 import tempfile

@@ -1,7 +1,5 @@
 """The report's nineteen calls, and what each must show."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from ..._errors import SandboxError

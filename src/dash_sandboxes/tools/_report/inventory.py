@@ -1,7 +1,5 @@
 """What is installed, on the host and in the image."""
 
-from __future__ import annotations
-
 import importlib.metadata
 import json
 import os

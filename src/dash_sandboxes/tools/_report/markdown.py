@@ -1,7 +1,5 @@
 """The reports as Markdown. Any text that is not our own goes through `code`."""
 
-from __future__ import annotations
-
 import json
 import re
 from typing import Any
