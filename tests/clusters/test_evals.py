@@ -14,6 +14,7 @@ from dash_sandboxes import SlurmConfig, SyncSandbox
 from tests import support
 from tests.clusters.cluster import CPUS_PER_NODE, NODES
 from tests.clusters.helpers import (
+    STATE,
     TASKS,
     allocation,
     leftovers,
@@ -141,7 +142,8 @@ def test_a_node_that_hears_nothing_gives_up_within_a_minute(busybox):
     """As when the login node loses power: no srun, no reaper, and no end of the stream."""
     with holder(f"SlurmConfig(image={busybox!r})") as process:
         process.send_signal(signal.SIGSTOP)
-        support.wait_until(lambda: not leftovers(), 60, 0.5)
+        (record,) = STATE.glob("slurm/*")  # the eval's, which its reaper removes
+        support.wait_until(lambda: leftovers() == {str(record)}, 60, 0.5)
 
 
 def reapers_outside_jobs():

@@ -122,9 +122,10 @@ def _mount_option(bind: Bind) -> str:
     return f"--mount={line.getvalue()}"
 
 
-def limit_options(limits: Limits) -> list[str]:
-    values = {flag: getattr(limits, field) for field, flag in LIMIT_FLAGS.items()}
-    return [f"{flag}={value}" for flag, value in values.items() if value is not None]
+def limit_options(limits: Limits) -> dict[str, str]:
+    """By the name of each limit that is set."""
+    values = {name: getattr(limits, name) for name in LIMIT_FLAGS}
+    return {name: f"{LIMIT_FLAGS[name]}={to}" for name, to in values.items() if to is not None}
 
 
 def _root_options() -> list[str]:

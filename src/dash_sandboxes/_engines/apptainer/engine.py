@@ -105,7 +105,7 @@ class _Deployment:
     async def _launch(self, instance: Instance, service: Service, setup: commands.Setup) -> None:
         limits, engine = commands.limit_options(service.limits), self._engine
         if limits and not engine.cgroup_error:
-            limited = dataclasses.replace(setup, options=[*setup.options, *limits])
+            limited = dataclasses.replace(setup, options=[*setup.options, *limits.values()])
             if (said := await instance.launch(limited)) is None:
                 return
             if not (cause := re.search("(?im)^(?:.*: )?(.*(cgroup|systemd|dbus).*)$", said)):
@@ -113,11 +113,8 @@ class _Deployment:
             engine.cgroup_error = cause[1].strip()
             await removal.stop(instance.name, None)
         if limits:
-            names = [
-                name for name in commands.LIMIT_FLAGS if getattr(service.limits, name) is not None
-            ]
             not_enforced(
-                f"Apptainer cannot enforce these limits on this host: {', '.join(names)} "
+                f"Apptainer cannot enforce these limits on this host: {', '.join(limits)} "
                 f"({engine.cgroup_error}). {LIMITS_REMEDY}"
             )
         if said := await instance.launch(setup):

@@ -8,13 +8,11 @@ from ..._runtime import reaper
 from ..._runtime.processes import require_program, run_process
 from .request import client_environment
 
+_ONLY_OURS = f"--user={os.getuid()}"
+
 
 def program(name: str) -> str:
     return require_program(name, "Run this on a login node of a Slurm cluster, or in a job.")
-
-
-def _only_ours() -> str:
-    return f"--user={os.getuid()}"
 
 
 async def ask(name: str, *arguments: str) -> str:
@@ -26,7 +24,7 @@ async def ask(name: str, *arguments: str) -> str:
 
 
 async def listing(fields: str, *options: str) -> str:
-    return await ask("squeue", "--noheader", f"--format={fields}", _only_ours(), *options)
+    return await ask("squeue", "--noheader", f"--format={fields}", _ONLY_OURS, *options)
 
 
 async def pending_reason(job_name: str) -> str | None:
@@ -38,12 +36,12 @@ async def pending_reason(job_name: str) -> str | None:
 def cancel_after_our_death(job_name: str) -> reaper.Ticket:
     """Only while it waits: a running job sees its stream end, and tidies up undisturbed."""
     settings = {key: os.environ[key] for key in ("SLURM_CONF",) if key in os.environ}
-    command = [program("scancel"), _only_ours(), "--state=PENDING", f"--name={job_name}"]
+    command = [program("scancel"), _ONLY_OURS, "--state=PENDING", f"--name={job_name}"]
     return reaper.run_command(command, settings)
 
 
 async def cancel_job(job_name: str) -> None:
-    await ask("scancel", _only_ours(), f"--name={job_name}")
+    await ask("scancel", _ONLY_OURS, f"--name={job_name}")
 
 
 async def cancel_step(step: str) -> None:
