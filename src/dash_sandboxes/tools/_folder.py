@@ -14,7 +14,7 @@ from collections.abc import AsyncIterator, Iterator, Mapping
 from pathlib import PurePosixPath
 
 from .._channel.session import GuestSession
-from .._core.drafts import draft_beside, write_by_rename
+from .._core.drafts import write_by_rename, write_tree_by_rename
 from .._core.sandbox import session_of
 from .._errors import SandboxError
 from .._library import Sandbox
@@ -75,8 +75,8 @@ class Folder:
                     raise OSError(errno.EINVAL, "Not a regular file")
                 # Without setuid and setgid, which a write in place would also clear.
                 mode = old.mode & 0o777 if old and old.mode is not None else None
-                async with self._undoing(target, replacing=bool(old)):
-                    await write_by_rename(self._session, str(target), data, user=None, mode=mode)
+                async with self._undoing_parents(target, replacing=bool(old)):
+                    await write_by_rename(self._session, str(target), data, mode)
 
     async def create_tree(self, path: str, files: Mapping[PurePosixPath, bytes]) -> None:
         """Make a new folder with all of these files, or leave all as it was."""
@@ -85,13 +85,9 @@ class Folder:
                 target = await self._locate(path)
                 if await self._find(target):
                     raise Refusal("already_exists", f"{quoted(path)} exists already.")
-                async with self._undoing(target) as made:
-                    made.add(draft := PurePosixPath(draft_beside(str(target))))
-                    await self._session.make_dirs(str(draft), user=None)
-                    for name, data in files.items():
-                        made.update(draft / part for part in (name, *name.parents))
-                        await self.box.write_file(str(draft / name), data)
-                    await self._session.rename(str(draft), str(target), user=None)
+                async with self._undoing_parents(target):
+                    tree = {str(name): (data, None) for name, data in files.items()}
+                    await write_tree_by_rename(self._session, str(target), tree)
 
     async def discard(self, *paths: str) -> None:
         """Remove files of our own, as far as that can be done."""
@@ -111,17 +107,17 @@ class Folder:
             return None
 
     @contextlib.asynccontextmanager
-    async def _undoing(
+    async def _undoing_parents(
         self, target: PurePosixPath, *, replacing: bool = False
-    ) -> AsyncIterator[set[PurePosixPath]]:
-        """Give the paths to remove if the block fails: at first, the parents that it will make."""
+    ) -> AsyncIterator[None]:
+        """If the block fails, remove the folders that it made on the way to `target`."""
         made: set[PurePosixPath] = set()
         for parent in () if replacing else target.parents:
             if parent == self.root or await self._find(parent):
                 break
             made.add(parent)
         try:
-            yield made
+            yield
         except BaseException:
             await shielded(self._undo(made))
             raise

@@ -12,9 +12,9 @@ import anyio
 
 from .._errors import ConfigError, EngineError, NotRunningError, SandboxError
 from .._loading.resolve import Source
-from .._runtime.loop import call, call_sync, clean_up
+from .._runtime.loop import call, call_sync, clean_up, clean_up_sync
 from .._runtime.once import Once
-from .._runtime.tasks import Tasks, shielded
+from .._runtime.tasks import Tasks
 from ._builtin.manifest import manifest
 from ._context import Context
 from ._launcher import Launcher
@@ -121,7 +121,7 @@ class SandboxToolCore:
     def close(self) -> None:
         """Remove every container and snapshot, and flush the ledger to disk. Repeatable."""
         if os.getpid() == self._owner:
-            call_sync(shielded(self._close()))
+            clean_up_sync(self._close)
 
     async def close_async(self) -> None:
         """`close`, for asyncio or trio. It runs to its end even in a cancelled task."""

@@ -8,8 +8,7 @@ from typing import Self
 
 from ..._core.sandbox import HasSession, session_of
 from ..._errors import ConfigError
-from ..._runtime.loop import call, call_sync, clean_up
-from ..._runtime.tasks import shielded
+from ..._runtime.loop import call, call_sync, clean_up, clean_up_sync
 from .._protocol.binding import binding_path
 from .serving import serving
 
@@ -60,7 +59,7 @@ class BridgeServer:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        call_sync(shielded(self._serving.aclose()))
+        clean_up_sync(self._serving.aclose)
 
     async def _start(self) -> None:
         await self._serving.enter_async_context(

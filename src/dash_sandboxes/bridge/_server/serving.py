@@ -10,6 +10,7 @@ import tempfile
 from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
 
+from ..._core.drafts import discard
 from ..._errors import SandboxError, UnsupportedError
 from ..._model.session import Command, Session
 from ..._runtime.tasks import Tasks
@@ -19,7 +20,6 @@ from .._protocol.errors import BindingInUseError, BridgeError, NoBindingError
 from .call_log import CallLog
 from .listener import Listener
 from .operations import Operations
-from .publishing import discard
 
 _SOCKET_FOLDER = "dash-bridge-"
 _PROBE = """printf '%s\\0' "$(command -v bash)" "$HOME" "$PATH" """
