@@ -5,8 +5,6 @@ table of keys (`keys`), is joined with the files that it names (`assembly`), and
 (`projects`). Faults are gathered along the way, so that one run reports them all.
 """
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence

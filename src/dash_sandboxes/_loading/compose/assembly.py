@@ -1,7 +1,5 @@
 """Joins a project's files into one tree: `.env`, `extends`, `include` and overrides."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Sequence
 from dataclasses import replace

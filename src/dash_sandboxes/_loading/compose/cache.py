@@ -1,7 +1,5 @@
 """Loaded projects, kept for as long as all that they were made from stays the same."""
 
-from __future__ import annotations
-
 import functools
 import os
 from collections import deque

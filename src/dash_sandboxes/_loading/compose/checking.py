@@ -1,7 +1,5 @@
 """What `dash-sandboxes check` adds to a load: it looks for the files that a start would need."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Callable, Mapping

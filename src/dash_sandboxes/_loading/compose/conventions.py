@@ -1,7 +1,5 @@
 """The rules that Inspect's Docker provider adds to Compose."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping
 from pathlib import Path

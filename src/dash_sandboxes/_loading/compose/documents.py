@@ -4,8 +4,6 @@ Compose's YAML parser is a port of libyaml, so libyaml's events give the same sy
 resolved here, by YAML 1.2 as Compose reads it: `no` and `22:22` are strings, and `0755` is octal.
 """
 
-from __future__ import annotations
-
 import functools
 import os
 import re

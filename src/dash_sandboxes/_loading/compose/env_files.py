@@ -1,7 +1,5 @@
 """Files of NAME=value lines, in Compose's dialect, which python-dotenv's differs from."""
 
-from __future__ import annotations
-
 import re
 from pathlib import Path
 

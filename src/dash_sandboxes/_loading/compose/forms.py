@@ -1,7 +1,5 @@
 """Short forms, spelled out as the long ones, and values that come in several forms."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable
 from typing import Any

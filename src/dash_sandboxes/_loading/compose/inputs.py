@@ -1,7 +1,5 @@
 """All that a load reads from outside. It is recorded, so we can tell when a result still holds."""
 
-from __future__ import annotations
-
 import codecs
 import errno
 import os

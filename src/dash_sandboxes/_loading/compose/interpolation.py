@@ -1,7 +1,5 @@
 """`$NAME`, `${NAME}`, `${NAME:-default}` and the rest. A variable's value is not expanded."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable
 

@@ -4,8 +4,6 @@ To honour another key, give `Service` (or its sibling) a field and change the ke
 `copied(...)`. Then run `python -m tests.compose.key_reference docs/compose-keys.md`.
 """
 
-from __future__ import annotations
-
 from . import conventions, forms, privileges
 from .forms import only, settings
 from .shapes import Items, Key, Named, Reader, Record, copied, honoured, no_effect, refused

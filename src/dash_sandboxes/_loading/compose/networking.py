@@ -1,7 +1,5 @@
 """A service's networks and ports, and the project's networks."""
 
-from __future__ import annotations
-
 import ipaddress
 from collections.abc import Iterator
 from dataclasses import replace

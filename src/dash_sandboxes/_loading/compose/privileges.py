@@ -1,7 +1,5 @@
 """Readers of what a service may do: capabilities, security options and namespaces."""
 
-from __future__ import annotations
-
 import re
 
 from ..._model.linux import ALL_CAPABILITIES, capability_name

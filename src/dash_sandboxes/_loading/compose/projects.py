@@ -1,7 +1,5 @@
 """The whole project, from its merged tree: profiles, dependencies and Inspect's rules."""
 
-from __future__ import annotations
-
 import graphlib
 from collections.abc import Iterator
 from dataclasses import replace

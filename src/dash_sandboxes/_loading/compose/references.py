@@ -1,7 +1,5 @@
 """Names that one part of a project uses and another defines."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 
 from .nodes import Node, Report, suggest

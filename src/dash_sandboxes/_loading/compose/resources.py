@@ -1,7 +1,5 @@
 """A service's limits and devices."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from ..._model.project import Gpus, Limits

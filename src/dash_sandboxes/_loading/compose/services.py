@@ -1,7 +1,5 @@
 """One service, from its merged and checked node."""
 
-from __future__ import annotations
-
 import os
 from pathlib import Path
 from typing import Any

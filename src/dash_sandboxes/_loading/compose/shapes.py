@@ -4,8 +4,6 @@ A reader checks a node and returns its value in one form, whichever form was wri
 merging simple: dicts merge, lists join, and anything else, a tuple included, is replaced.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """A service's mounts, secrets and configs, and the project's volumes."""
 
-from __future__ import annotations
-
 import posixpath
 
 from ..._model.project import Mount, Secret, Volume

@@ -1,7 +1,5 @@
 """Readers of single values: text, numbers, sizes, durations, paths and commands."""
 
-from __future__ import annotations
-
 import ipaddress
 import math
 import os

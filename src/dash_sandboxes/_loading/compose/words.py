@@ -1,7 +1,5 @@
 """Splits a command as Compose does. It is not how a shell, or `shlex`, would."""
 
-from __future__ import annotations
-
 _ESCAPED = {"t": "\t", "n": "\n"}
 _CLOSER = {"'": "'", '"': '"', "`": "`", "(": ")"}
 

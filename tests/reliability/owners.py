@@ -1,3 +1,0 @@
-"""`projects` imports it from here."""
-
-from tests.support.owners import Owner as Owner
