@@ -62,6 +62,9 @@ class UnknownUserError(SandboxError):
 class EngineError(SandboxError):
     """The engine, or the machine under it, is missing or broken."""
 
+    # What an engine's client made of a command that failed. Only that engine reads it.
+    cause: object = None
+
 
 class ImageError(EngineError):
     """An image could not be found, pulled, built or converted."""

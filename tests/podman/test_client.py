@@ -7,8 +7,12 @@ import sys
 
 import pytest
 
-from dash_sandboxes._engines.podman.client import Cause, Podman, PodmanError, StoreAddress, commands
-from dash_sandboxes._engines.podman.client.failures import causes_of, fault_of_stream
+from dash_sandboxes._engines.podman.client import Cause, Failure, Podman, StoreAddress, commands
+from dash_sandboxes._engines.podman.client.failures import (
+    command_error,
+    failure_or_raise,
+    fault_of_stream,
+)
 from dash_sandboxes._errors import EngineError, UnknownUserError
 from dash_sandboxes._runtime.loop import call
 from dash_sandboxes._runtime.processes import Result
@@ -28,7 +32,7 @@ MESSAGES = [
     (Cause.NO_SUBORDINATE_IDS, "potentially insufficient UIDs or GIDs available in user namespace"),
     (Cause.PORT_TAKEN, "cannot listen on the TCP port: listen tcp4 :80: address already in use"),
     (Cause.SUBNET_TAKEN, "subnet 10.1.0.0/24 is already used on the host or by another config"),
-    (Cause.NO_WORKING_DIR, 'workdir "/a" does not exist on container 1f'),
+    (Cause.NO_WORKING_DIR, f'workdir "/a" does not exist on container {"1f" * 32}'),
     (Cause.NO_EXECUTABLE, 'exec: "a": executable file not found in $PATH'),
     (Cause.WRONG_ARCHITECTURE, "exec /bin/sh: exec format error"),
     (Cause.UNKNOWN_USER, "unable to find user a: no matching entries in passwd file"),
@@ -48,7 +52,18 @@ MESSAGES = [
 
 @pytest.mark.parametrize(("cause", "message"), MESSAGES)
 def test_a_message_has_its_cause_and_no_other(cause, message):
-    assert causes_of(Result(125, "", f"Error: {message}\n")) == {cause} - {None}
+    assert Failure.of(Result(125, "", f"Error: {message}\n")).causes == {cause} - {None}
+
+
+@pytest.mark.parametrize(
+    "warning",
+    [
+        "ERRO[0000] cannot find UID/GID for user a: no subuid ranges found",
+        "WARN[0000] Failed, retrying in 1s ... (1/3). Error: read tcp: connection reset by peer",
+    ],
+)
+def test_a_warning_is_not_taken_for_why_a_pull_failed(warning):
+    assert Failure.of(Result(125, "", f"{warning}\nError: manifest unknown\n")).causes == set()
 
 
 def test_every_cause_has_a_message():
@@ -57,9 +72,9 @@ def test_every_cause_has_a_message():
 
 async def test_this_podman_uses_those_words(busybox_image):
     async def causes(work):
-        with pytest.raises(PodmanError) as raised:
+        with pytest.raises(EngineError) as raised:
             await call(work)
-        return raised.value.causes
+        return raised.value.cause.causes
 
     name, podman = unique(), Podman()
     assert await causes(podman.remove("image", [f"localhost/{name}"])) == {Cause.NO_IMAGE}
@@ -76,13 +91,13 @@ async def test_this_podman_uses_those_words(busybox_image):
 def test_an_error_drops_warnings_and_secrets_but_finds_its_cause_in_them():
     said = "WARN[0000] cgroups\nError: hunter2hunter2: image not known\n"
     with hiding([("KEY", "hunter2hunter2"), ("WORDS", "not known")]):
-        error = PodmanError.of(["image", "inspect", "a"], Result(125, "", said))
+        error = command_error(["image", "inspect", "a"], Result(125, "", said))
     for each in (error, pickle.loads(pickle.dumps(error))):
         assert each.problem == "`podman image inspect` failed: ${KEY}: image ${WORDS}"
-        assert repr(each).startswith("EngineError(")
-        assert each.causes == {Cause.NO_IMAGE}
-        assert "hunter2" not in each.output
-    assert PodmanError.of(["rm"], Result(125, "", "")).reason == "exit code 125"
+        assert type(each) is EngineError
+        assert each.cause.causes == {Cause.NO_IMAGE}
+        assert "hunter2" not in each.cause.output
+    assert Failure.of(Result(125, "", "")).reason == "exit code 125"
 
 
 @pytest.mark.parametrize(
@@ -116,14 +131,14 @@ async def test_only_what_is_safe_to_repeat_waits_out_a_locked_database(tmp_path)
     script = '[ -e "$1" ] || { touch "$1"; echo Error: database is locked >&2; exit 125; }; echo {}'
     podman = stand_in(script, tmp_path)
     assert await call(podman.info()) == {}
-    with pytest.raises(PodmanError, match="`podman start` failed: database is locked"):
+    with pytest.raises(EngineError, match="`podman start` failed: database is locked"):
         await call(podman.start("a"))
 
 
 async def test_a_broken_podman_does_not_say_that_a_thing_is_missing(tmp_path):
     podman = stand_in("echo Error: no space left >&2; exit 125", tmp_path)
     for work in (podman.exists("volume", "a"), podman.inspect("a"), podman.inspect_images(["a"])):
-        with pytest.raises(PodmanError, match="no space left"):
+        with pytest.raises(EngineError, match="no space left"):
             await call(work)
     with pytest.raises(EngineError, match="something other than JSON"):
         await call(stand_in("true", tmp_path).inspect("a"))
@@ -147,8 +162,10 @@ async def test_a_cancelled_command_is_allowed_to_finish(tmp_path):
 
 async def test_a_podman_that_hangs_on_the_logs_is_given_up(tmp_path, monkeypatch):
     monkeypatch.setattr(commands, "_LOG_SECONDS", 0.1)
-    with pytest.raises(EngineError, match=r"(?s)did not finish.*doctor"):
+    with pytest.raises(EngineError, match=r"(?s)did not finish.*doctor") as raised:
         await call(stand_in("sleep 600", tmp_path).last_lines("a", may_be_huge=False))
+    with pytest.raises(EngineError, match="did not finish"):
+        failure_or_raise(raised.value)
 
 
 def test_listing_sandboxes_starts_no_reaper(tmp_path, private_network):

@@ -141,6 +141,16 @@ async def test_an_idle_sample_takes_three_processes_and_shows_no_values(commands
     assert "secret" not in created_by + "".join(commands())
 
 
+async def test_a_working_dir_that_a_command_lacks_costs_two_more_processes(commands):
+    project = one_service(command=("sleep", "1d"), working_dir="/new/dir")
+    await prepared(project)
+    before = len(commands())
+    async with running(project) as sample:
+        assert await sample.out("pwd") == "/new/dir"
+        assert sample.container.id == inspected(sample.container.name)["Id"]
+    assert subcommands(commands()[before:]) == ["run", "cp", "start", "exec", "rm"]
+
+
 async def test_a_numeric_user_gets_no_passwd_entry():
     async with running(one_service(user="4321:4321")) as sample:
         assert await sample.out("id -u; id -g") == "4321\n4321"

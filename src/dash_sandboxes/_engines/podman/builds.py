@@ -7,14 +7,14 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from ..._errors import ConfigError, ImageError, UnsupportedError, host_errors
+from ..._errors import ConfigError, EngineError, ImageError, UnsupportedError, host_errors
 from ..._model.engine import Progress
 from ..._model.linux import DOCKER_CAPABILITIES
 from ..._model.project import Build, Service
 from ..._runtime import reaper
 from ..._runtime.once import Once
 from . import dockerfile, image_names, limits, settings, variables
-from .client import DOCTOR, Podman, PodmanError
+from .client import DOCTOR, Podman, failure_or_raise
 from .host import Host
 from .images import Images, PodmanImage, find
 from .privileges import runtime_flags
@@ -114,10 +114,10 @@ class _Job:
         )
         try:
             await podman.build(build.context, flags, self.progress)
-        except PodmanError as error:
+        except EngineError as error:
             raise ImageError(
                 f"The build of service {service.name!r} failed. The end of its log:\n"
-                f"{error.output}",
+                f"{failure_or_raise(error).output}",
                 remedy=f"Correct {_dockerfile_path(build) or 'its Dockerfile'} and run again. "
                 f"If Podman itself is what failed: {DOCTOR}",
             ) from error

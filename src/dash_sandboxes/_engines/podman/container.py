@@ -9,7 +9,8 @@ from ..._model.engine import Access, ContainerState, PublishedPort, Stats, Strea
 from ..._model.images import Snapshot
 from ..._model.plan import ContainerSpec
 from . import networks, usage
-from .client import Podman, shell_command
+from .client import Podman
+from .client.commands import shell_command
 from .image_store import ImageStore
 from .images import PodmanImage
 

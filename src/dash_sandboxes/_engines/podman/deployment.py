@@ -14,7 +14,7 @@ from ..._model.project import Service, Volume
 from ..._runtime import reaper
 from ..._runtime.tasks import finish_all, shielded
 from . import archives, arguments, inventory, networks
-from .client import DOCTOR, Cause, Podman, PodmanError, StoreAddress, csv_field
+from .client import DOCTOR, Cause, Failure, Podman, StoreAddress, csv_field, failure_or_raise
 from .container import PodmanContainer
 from .image_store import ImageStore
 from .inventory import label_flags, stored_labels
@@ -79,9 +79,10 @@ class PodmanDeployment:
         self._shared.setdefault(kind, []).append(name)
         try:
             await Podman().create(kind, name, flags)
-        except PodmanError as error:
+        except EngineError as error:
+            failure = failure_or_raise(error)
             raise StartupError(
-                f"Could not make the {kind} {name}: {error.reason}", remedy=_remedy(error)
+                f"Could not make the {kind} {name}: {failure.reason}", remedy=_remedy(failure)
             ) from error
 
     async def start(self, service: str) -> PodmanContainer:
@@ -101,13 +102,14 @@ class PodmanDeployment:
         self._services.append(service)
         try:
             container_id = await _launch(launch, name, flags, folder)
-        except PodmanError as error:
-            if Cause.NO_IMAGE in error.causes:
+        except EngineError as error:
+            failure = failure_or_raise(error)
+            if Cause.NO_IMAGE in failure.causes:
                 self._store.forget(spec.image.id)
             raise StartupError(
-                f"Service {service!r} could not start: {error.reason}",
+                f"Service {service!r} could not start: {failure.reason}",
                 service=service,
-                remedy=_remedy(error),
+                remedy=_remedy(failure),
             ) from error
         return PodmanContainer(
             name=name,
@@ -174,14 +176,15 @@ async def _launch(launch: Launch, name: str, flags: list[str], folder: Path | No
             await podman.unpack(archives.of_secrets(secrets), name)
             await podman.start(name)
         return container_id
-    except PodmanError as error:
-        # Docker would have made it. The container is there, and has never run.
-        if Cause.NO_WORKING_DIR not in error.causes or not (details := await podman.inspect(name)):
+    except EngineError as error:
+        failure = failure_or_raise(error)
+        if Cause.NO_WORKING_DIR not in failure.causes:
             raise
+    # Docker would have made it. The container is there, and has never run.
     await podman.unpack(archives.of_folder(spec.working_dir), name, to_user=spec.owns_working_dir)
     await podman.start(name)
-    return str(details["Id"])
+    return failure.container_id
 
 
-def _remedy(error: PodmanError) -> str:
-    return next((remedy for cause, remedy in _REMEDIES.items() if cause in error.causes), DOCTOR)
+def _remedy(failure: Failure) -> str:
+    return next((remedy for cause, remedy in _REMEDIES.items() if cause in failure.causes), DOCTOR)

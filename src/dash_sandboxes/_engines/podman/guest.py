@@ -4,7 +4,7 @@ from ..._errors import EngineError
 from ..._guest import GUEST_DIR, guest_folder
 from ..._runtime.once import Once
 from . import archives, mounts
-from .client import Podman, PodmanError
+from .client import Podman, failure_or_raise
 from .host import Host
 
 # /dev leaves no mark on the container's own files, but some hosts mount it noexec.
@@ -42,8 +42,8 @@ async def copy_into(container: str, host: Host) -> str:
             await Podman().unpack(archive, container, place)
             await Podman().require_runnable(container, path)
             return path
-        except PodmanError as error:
-            reason = error.reason
+        except EngineError as error:
+            reason = failure_or_raise(error).reason
     raise EngineError(
         f"Cannot copy a program into container {container} and run it: {reason}",
         remedy="Start it with a folder that is writable and not noexec, such as /var/tmp.",

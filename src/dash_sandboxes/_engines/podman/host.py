@@ -17,7 +17,7 @@ from ..._runtime.once import Once
 from ..._runtime.paths import CACHE_REMEDY, cache_dir, read_if_there, write_whole
 from ..host_files import key_of
 from . import conf_files
-from .client import Podman, PodmanError, StoreAddress
+from .client import Podman, StoreAddress, failure_or_raise
 
 OLDEST = (4, 3)
 CGROUPS = Path("/sys/fs/cgroup")
@@ -95,9 +95,9 @@ async def _probe(store: StoreAddress) -> Host:
 async def read_info() -> Any:
     try:
         return await Podman().info()
-    except PodmanError as error:
+    except EngineError as error:
         raise EngineError(
-            f"Podman is installed but does not work: {error.reason}",
+            f"Podman is installed but does not work: {failure_or_raise(error).reason}",
             remedy="Make `podman info` succeed; `dash-sandboxes doctor` names the usual causes. "
             "On macOS, run `podman machine start`.",
         ) from error

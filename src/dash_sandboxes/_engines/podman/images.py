@@ -1,22 +1,20 @@
 """Finds, pulls and remembers images."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
-from ..._errors import ImageError
+from ..._errors import EngineError, ImageError
 from ..._model.engine import Progress
 from ..._model.images import Image
 from ..._model.linux import image_architecture
 from ..._runtime.once import Once
 from . import image_names
-from .client import Cause, Podman, PodmanError
+from .client import Cause, Failure, Podman, failure_or_raise
 from .host import Host
 from .inventory import PREFIX
 
@@ -33,7 +31,7 @@ class PodmanImage(Image):
     healthcheck_label: str = ""
 
     @classmethod
-    def parse(cls, inspected: Mapping[str, Any]) -> PodmanImage:
+    def parse(cls, inspected: Mapping[str, Any]) -> Self:
         config = inspected.get("Config") or {}
         labels = config.get("Labels") or {}
         check = inspected.get("Healthcheck") or _from_label(labels.get(HEALTHCHECK_LABEL, ""))
@@ -141,18 +139,19 @@ async def _pull(name: str, platform: str | None, progress: Progress) -> None:
     for pause in (1, 5, None):
         try:
             return await Podman().pull(name, platform, progress)
-        except PodmanError as error:
-            if pause is None or Cause.NETWORK_FAULT not in error.causes:
-                raise _pull_failure(name, error) from error
+        except EngineError as error:
+            failure = failure_or_raise(error)
+            if pause is None or Cause.NETWORK_FAULT not in failure.causes:
+                raise _pull_error(name, failure) from error
         await asyncio.sleep(pause)
 
 
-def _pull_failure(name: str, error: PodmanError) -> ImageError:
-    if Cause.NO_SUBORDINATE_IDS in error.causes:
+def _pull_error(name: str, failure: Failure) -> ImageError:
+    if Cause.NO_SUBORDINATE_IDS in failure.causes:
         remedy = "This account lacks subordinate ids; `dash-sandboxes doctor` gives the fix."
     else:
         remedy = (
             "Check the name, the network and `podman login`. For a machine with no registry, "
             "bring the image with `podman save` and `podman load`."
         )
-    return ImageError(f"Could not pull {name}: {error.reason}", remedy=remedy)
+    return ImageError(f"Could not pull {name}: {failure.reason}", remedy=remedy)

@@ -20,7 +20,8 @@ from ..._model.inventory import HANDED_OVER, Kind, ListedSandbox, Resource, by_s
 from ..._runtime.reaper.tickets import Entry
 from ..._runtime.tasks import finish_all
 from ..labels import FORMAT, label_text, labels_of
-from .client import Cause, Podman, PodmanError, StoreAddress, shell_command
+from .client import Cause, Podman, StoreAddress, failure_or_raise
+from .client.commands import shell_command
 from .client.in_flight import settle
 
 PREFIX = "dash-sandboxes."
@@ -92,8 +93,8 @@ async def keep(identity: Identity) -> None:
     flags = label_flags(stored_labels(replace(identity, keep=True)))
     try:
         await Podman().create("volume", identity.name + _KEEP_SUFFIX, flags)
-    except PodmanError as error:
-        if Cause.ALREADY_EXISTS not in error.causes:
+    except EngineError as error:
+        if Cause.ALREADY_EXISTS not in failure_or_raise(error).causes:
             raise
 
 

@@ -7,11 +7,11 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
-from ..._errors import ConfigError, ImageError
+from ..._errors import ConfigError, EngineError, ImageError
 from ..._model.images import Snapshot
 from ..._model.plan import ContainerSpec
 from ..._runtime import reaper
-from .client import Cause, Podman, PodmanError, StoreAddress
+from .client import Cause, Podman, StoreAddress, failure_or_raise
 from .host import Host
 from .images import EMPTIED_LABEL, HEALTHCHECK_LABEL, Images, PodmanImage
 from .inventory import LABEL_KEYS, PREFIX
@@ -56,13 +56,14 @@ class Snapshots:
         image = _image_name(name, temporary=name in self._temporary)
         try:
             await Podman().remove("image", [image])
-        except PodmanError as error:  # a temporary one keeps its ticket
-            if Cause.IMAGE_IN_USE in error.causes:
+        except EngineError as error:  # a temporary one keeps its ticket
+            causes = failure_or_raise(error).causes
+            if Cause.IMAGE_IN_USE in causes:
                 raise ImageError(
                     f"The snapshot {name!r} is in use.",
                     remedy="Stop the sandboxes started from it.",
                 ) from error
-            if Cause.NO_IMAGE in error.causes:
+            if Cause.NO_IMAGE in causes:
                 raise ImageError(
                     f"There is no snapshot named {name!r}.",
                     remedy="`Sandbox.list_snapshots()` lists them.",

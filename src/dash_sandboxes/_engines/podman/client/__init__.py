@@ -4,15 +4,7 @@ The rest of the engine makes flags, calls a method of `Podman`, and tells failur
 """
 
 from .address import StoreAddress
-from .commands import Podman, csv_field, shell_command
-from .failures import DOCTOR, Cause, PodmanError
+from .commands import Podman, csv_field
+from .failures import DOCTOR, Cause, Failure, failure_or_raise
 
-__all__ = [
-    "DOCTOR",
-    "Cause",
-    "Podman",
-    "PodmanError",
-    "StoreAddress",
-    "csv_field",
-    "shell_command",
-]
+__all__ = ["DOCTOR", "Cause", "Failure", "Podman", "StoreAddress", "csv_field", "failure_or_raise"]

@@ -1,4 +1,4 @@
-"""Podman's commands. Each raises `PodmanError` if it fails."""
+"""Podman's commands. One that fails raises an `EngineError` whose `cause` is a `Failure`."""
 
 import asyncio
 import collections
@@ -15,10 +15,11 @@ from ...._errors import EngineError, host_errors
 from ...._model.engine import LOGIN_SHELL, Progress, Stream
 from ...._runtime import reaper
 from ...._runtime.processes import Result
+from ...._runtime.redact import redact
 from ...._runtime.spawning import socket_pair
 from ...._runtime.tasks import shielded
 from .address import StoreAddress
-from .failures import DOCTOR, Cause, PodmanError, causes_of, fault_of_stream
+from .failures import DOCTOR, Cause, Failure, command_error, failure_or_raise, fault_of_stream
 from .in_flight import MARK, is_builder_of, settle
 from .runner import Runner
 
@@ -34,7 +35,7 @@ class Podman(Runner):
     async def exists(self, kind: str, name: str) -> bool:
         result = await self._run(kind, "exists", name, check=False, repeatable=True)
         if result.returncode not in (0, 1):
-            raise PodmanError.of([kind, "exists"], result)
+            raise command_error([kind, "exists"], result)
         return result.ok
 
     async def listing(self, kind: str, label: str) -> list[dict[str, Any]]:
@@ -42,7 +43,7 @@ class Podman(Runner):
         command = {"container": ["ps", "--all"], "image": ["images"]}.get(kind, [kind, "ls"])
         args = (*command, f"--filter=label={label}", "--format=json")
         for _ in range(3):  # it can fail when something in it is removed meanwhile
-            with contextlib.suppress(PodmanError):
+            with contextlib.suppress(EngineError):
                 return await self._query(*args, if_silent="[]") or []
             await asyncio.sleep(0.1)
         return await self._query(*args, if_silent="[]") or []
@@ -88,14 +89,14 @@ class Podman(Runner):
         """Run it with no arguments. It may then fail, as long as it has started."""
         result = await self._run("exec", "--workdir=/", container, program, check=False)
         if result.returncode >= 125:  # podman's own codes
-            raise PodmanError.of(["exec"], result)
+            raise command_error(["exec"], result)
 
     async def inspect(self, container: str) -> Any:
         """What podman knows of a container, or None if it has none of that name."""
         try:
             return (await self._query("container", "inspect", "--", container, timeout=120))[0]
-        except PodmanError as error:
-            if Cause.NO_CONTAINER in error.causes:
+        except EngineError as error:
+            if Cause.NO_CONTAINER in failure_or_raise(error).causes:
                 return None
             raise
 
@@ -106,7 +107,7 @@ class Podman(Runner):
     async def wait(self, container: str) -> int:
         result = await self._run_at_once("wait", "--interval=50ms", container, timeout=None)
         if not result.ok or not result.stdout.strip().lstrip("-").isdigit():
-            raise PodmanError.of(["wait"], result)
+            raise command_error(["wait"], result)
         return int(result.stdout)
 
     async def last_lines(self, container: str, *, may_be_huge: bool) -> str:
@@ -153,8 +154,8 @@ class Podman(Runner):
         """Those that the store has, in the order given."""
         result = await self._run("image", "inspect", *names, check=False, repeatable=True)
         found = _json_of(result, "[]")
-        if not found and Cause.NO_IMAGE not in causes_of(result):
-            raise PodmanError.of(["image", "inspect"], result)
+        if not found and Cause.NO_IMAGE not in Failure.of(result).causes:
+            raise command_error(["image", "inspect"], result)
         return found
 
     async def commit(self, container: str, image: str, changes: list[str], *, pause: bool) -> str:
@@ -236,7 +237,7 @@ class Podman(Runner):
             if not folder.exists():
                 folder_ticket.release()
         if not result.ok:
-            raise PodmanError.of(args, Result(result.returncode, "", "\n".join(tail)))
+            raise command_error(args, Result(result.returncode, "", "\n".join(tail)))
 
     async def _query(self, *args: str, timeout: float = 600, if_silent: str = "") -> Any:
         """Run a command that changes nothing and prints JSON."""
@@ -247,9 +248,8 @@ def _json_of(result: Result, if_silent: str) -> Any:
     try:
         return json.loads(result.stdout.strip() or if_silent)
     except ValueError:
-        raise EngineError(
-            f"Podman printed something other than JSON: {result.stdout[:200]!r}", remedy=DOCTOR
-        ) from None
+        problem = f"Podman printed something other than JSON: {redact(result.stdout)[:200]!r}"
+        raise EngineError(problem, remedy=DOCTOR) from None
 
 
 def shell_command(

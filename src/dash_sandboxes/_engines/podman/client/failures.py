@@ -3,6 +3,7 @@
 import enum
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Self
 
 from ...._errors import EngineError, UnknownUserError
@@ -26,7 +27,7 @@ class Cause(enum.Enum):
     NO_SUBORDINATE_IDS = "subuid|insufficient UIDs"
     PORT_TAKEN = "address already in use"
     SUBNET_TAKEN = "already used on the host"
-    NO_WORKING_DIR = "(?s)workdir.*does not exist"
+    NO_WORKING_DIR = "(?s)workdir.*does not exist on container [0-9a-f]{64}"
     NO_EXECUTABLE = "executable file"
     WRONG_ARCHITECTURE = "exec format error"
     UNKNOWN_USER = (
@@ -38,34 +39,46 @@ class Cause(enum.Enum):
     NO_SUCH_CPUS = "requested CPUs are not available"
 
 
-def causes_of(result: Result) -> frozenset[Cause]:
-    return frozenset(each for each in Cause if re.search(each.value, result.stderr, re.IGNORECASE))
+# Podman warns of these two in passing, and may then fail for another reason.
+_ALSO_IN_WARNINGS = (Cause.NETWORK_FAULT, Cause.NO_SUBORDINATE_IDS)
 
 
-def reason_of(result: Result) -> str:
-    """What podman said was wrong, without secrets or the warnings before it."""
-    text = result.stderr.strip()
-    _, marker, error = ("\n" + text).partition("\nError: ")
-    return redact(error if marker else text) or f"exit code {result.returncode}"
+@dataclass(frozen=True)
+class Failure:
+    """What a command that failed has said, without secrets."""
 
-
-class PodmanError(EngineError):
-    """A podman command failed. `output` is all that it said, and `reason` the error in that."""
-
-    causes: frozenset[Cause] = frozenset()
-    reason = output = ""
+    causes: frozenset[Cause]
+    output: str
+    reason: str  # the error, without the warnings before it
+    container_id: str  # of the container that the error names, if any
 
     @classmethod
-    def of(cls, args: Sequence[str], result: Result) -> Self:
-        has_noun = args[0] in ("container", "image", "network", "volume")
-        reason = reason_of(result)
-        error = cls(f"`podman {' '.join(args[: 1 + has_noun])}` failed: {reason}", remedy=DOCTOR)
-        error.causes, error.reason, error.output = causes_of(result), reason, redact(result.stderr)
-        return error
+    def of(cls, result: Result) -> Self:
+        output = result.stderr.strip()
+        error = ("\n" + output).partition("\nError: ")[2] or output
+        causes = frozenset(
+            cause
+            for cause in Cause
+            if re.search(cause.value, error if cause in _ALSO_IN_WARNINGS else output, re.I)
+        )
+        reason = redact(error) or f"exit code {result.returncode}"
+        named = re.search("container ([0-9a-f]{64})", error)
+        return cls(causes, redact(output), reason, named[1] if named else "")
 
 
-# Inspect logs an error under its class's name, and users search their logs for the public one.
-PodmanError.__name__ = EngineError.__name__
+def command_error(args: Sequence[str], result: Result) -> EngineError:
+    has_noun = args[0] in ("container", "image", "network", "volume")
+    command, failure = " ".join(args[: 1 + has_noun]), Failure.of(result)
+    error = EngineError(f"`podman {command}` failed: {failure.reason}", remedy=DOCTOR)
+    error.cause = failure
+    return error
+
+
+def failure_or_raise(error: EngineError) -> Failure:
+    """An error that holds no answer of Podman's, such as a timeout, is raised again as it is."""
+    if not isinstance(error.cause, Failure):
+        raise error
+    return error.cause
 
 
 def fault_of_stream(result: Result, user: str | None, *, direct: bool) -> str:
@@ -79,10 +92,11 @@ def fault_of_stream(result: Result, user: str | None, *, direct: bool) -> str:
     is_the_guests = result.returncode in _KILLED or "dash-sandboxes guest: " in result.stderr
     if is_the_guests and "Error:" not in result.stderr:
         return ""
-    if Cause.UNKNOWN_USER in causes_of(result):
+    failure = Failure.of(result)
+    if Cause.UNKNOWN_USER in failure.causes:
         who = f"user {user!r}" if user else "its own user"
         raise UnknownUserError(
-            f"The sandbox cannot run commands as {who}: {reason_of(result)}",
+            f"The sandbox cannot run commands as {who}: {failure.reason}",
             remedy="Name a user in the image's /etc/passwd, or a numeric id that it can have.",
         )
-    return reason_of(result)
+    return failure.reason

@@ -14,18 +14,11 @@ from pathlib import Path
 
 import psutil
 
-from ...._runtime import reaper
-
 MARK = "DASH_SANDBOXES_RUN"
 # How long a command may take to finish by itself. Those that change no container get no time.
 _SHORT_GRACE = 30.0
 _BUILD_GRACE = 3.0
 _HARMLESS = {"exec", "logs", "pull", "save", "stats", "wait"}
-
-
-def mark() -> dict[str, str]:
-    """Add this to the environment of each podman command."""
-    return {MARK: reaper.run_id()}
 
 
 async def settle(owner: str) -> None:

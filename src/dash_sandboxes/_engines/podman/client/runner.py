@@ -17,11 +17,10 @@ from ...._runtime.processes import Child, Result, run_process
 from ...._runtime.tasks import shielded
 from ...._runtime.trace import trace
 from .address import StoreAddress
-from .failures import DOCTOR, Cause, PodmanError, causes_of
-from .in_flight import mark
+from .failures import DOCTOR, Cause, Failure, command_error
+from .in_flight import MARK
 
 _CANCELLED_GRACE = 30.0
-_QUIET = {"PODMAN_IGNORE_CGROUPSV1_WARNING": "1"}
 # After an out-of-memory kill, the monitor that these start drops a file named `oom` where it runs.
 _START_A_MONITOR = ("run", "start", "exec", "build")
 
@@ -43,7 +42,7 @@ class Runner:
         timeout: float | None = 600,
         repeatable: bool = False,
     ) -> Result:
-        """Run a short command. With `check`, a failure is a `PodmanError`.
+        """Run a short command. With `check`, a failure is an `EngineError`.
 
         A cancellation gives it time to finish, since a podman that is killed leaves half-made
         things. A `repeatable` one is tried again while the database is locked.
@@ -55,11 +54,11 @@ class Runner:
                     result = await shielded(attempt, grace=_CANCELLED_GRACE)
             if result.ok:
                 return result
-            if not (repeatable and pause and Cause.DATABASE_LOCKED in causes_of(result)):
+            if not (repeatable and pause and Cause.DATABASE_LOCKED in Failure.of(result).causes):
                 break
             await asyncio.sleep(pause)
         if check:
-            raise PodmanError.of(args, result)
+            raise command_error(args, result)
         return result
 
     async def _run_at_once(
@@ -89,8 +88,9 @@ class Runner:
         self, args: Sequence[str], env: Mapping[str, str] | None
     ) -> tuple[list[str], dict[str, Any]]:
         address = self.address or StoreAddress.current()
+        ours = {"PODMAN_IGNORE_CGROUPSV1_WARNING": "1", MARK: reaper.run_id()}
         return [*address.argv, *self.flags, *args], {
-            "env": {**address.whole_environment(), **_QUIET, **mark(), **self.env, **(env or {})},
+            "env": {**address.whole_environment(), **ours, **self.env, **(env or {})},
             # That folder needs a reaper, which someone who only looks should not start.
             "cwd": (self.cwd or reaper.temp_dir()) if args[0] in _START_A_MONITOR else "/",
         }
