@@ -33,6 +33,9 @@ def test_a_fault_of_every_sample_is_raised(write, more, message):
         (DEFAULT + "    mem_limit: ${SAMPLE_METADATA_X}\n    memswap_limit: 2g\n", "1g"),
         ("services: {agent: {image: a, x-default: '${SAMPLE_METADATA_X}'}}", "true"),
         (DEFAULT + "    mem_limit: ${FROM_DOTENV}\n", "1g"),
+        (DEFAULT + "    healthcheck: {test: ['${SAMPLE_METADATA_X}', 'true']}\n", "CMD"),
+        (DEFAULT + "    secrets: [s]\nsecrets: {s: {environment: SAMPLE_METADATA_X}}\n", "a"),
+        (DEFAULT + "    configs: [c]\nconfigs: {c: {environment: SAMPLE_METADATA_X}}\n", "a"),
     ],
 )
 def test_what_some_sample_could_load_is_not_refused(write, text, value):
@@ -46,10 +49,37 @@ def test_only_the_images_of_every_sample_are_prepared(write):
     others = """\
   fixed: {image: a, command: "${SAMPLE_METADATA_X}"}
   defaulted: {image: "${SAMPLE_METADATA_X:-b}"}
-  built: {build: {context: ., args: {A: "${SAMPLE_METADATA_X}"}}}
 """
     services = resolve_before_samples(write(DEFAULT + others), PodmanConfig).project.services
     assert {name: each.image for name, each in services.items()} == {"fixed": "a"}
+
+
+@pytest.mark.parametrize(
+    "services",
+    [
+        "default: {build: {context: ., args: {A: '${SAMPLE_METADATA_X}'}}}",
+        "default: {build: {context: ., args: [SAMPLE_METADATA_X]}}",
+        "default: {build: {context: ., args: {SAMPLE_METADATA_X: null}}}",
+        "default: {image: a, build: '${SAMPLE_METADATA_X}'}, uses_that_build: {image: a}",
+        "base: {image: '${SAMPLE_METADATA_X}'}, default: {extends: base}",
+        "default: {image: '${SAMPLE_METADATA_IN_DOTENV}'}",
+    ],
+)
+def test_no_image_that_a_sample_may_decide_is_prepared(write, services):
+    write("SAMPLE_METADATA_IN_DOTENV=a\n", ".env")
+    file = write(f"services: {{{services}}}")
+    assert resolve(file, metadata={"x": "a"})
+    assert resolve_before_samples(file, PodmanConfig) is None
+
+
+def test_builds_keep_their_order(write):
+    file = write("""\
+services:
+  default: {build: ., depends_on: [base], command: "${SAMPLE_METADATA_X}"}
+  base: {build: ., image: a}
+""")
+    services = resolve_before_samples(file, PodmanConfig).project.services
+    assert list(services["default"].depends_on) == ["base"]
 
 
 async def test_missing_prebuilt_images_are_listed_before_any_sample(

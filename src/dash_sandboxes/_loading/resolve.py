@@ -62,6 +62,7 @@ def resolve_before_samples(source: Source, config_type: type[ContainerConfig]) -
             build=each.build,
             pull_policy=each.pull_policy,
             platform=each.platform,
+            depends_on=each.depends_on,  # the order of the builds
             idle=True,
             network_mode="none",
         )

@@ -25,7 +25,7 @@ from .projects import project
 _DECIDES_STRUCTURE = re.compile(
     r"^(?!services\.|networks\.|volumes\.|x-)|\.(extends|profiles|x-default)\b"
 )
-_DECIDES_IMAGE = ("image", "build", "platform", "pull_policy", "x-local")
+_DECIDES_IMAGE = re.compile(r"services\.(.+?)\.(image|build|platform|pull_policy|x-local)\b")
 
 
 @dataclass(frozen=True)
@@ -82,20 +82,24 @@ def images_of_every_sample(path: Path) -> dict[str, Service]:
     Raises `ConfigError` for the faults that it has both with its variables set and with none.
     """
     examined = _examine_file(path, None, Report(without_sample=True, expects_metadata=True))
-    report = examined.report
-    if any(map(_DECIDES_STRUCTURE.search, report.keys_from_metadata)):
+    keys = examined.report.keys_from_metadata
+    if any(map(_DECIDES_STRUCTURE.search, keys)):
         return {}
     with_none_set = set(map(str, examine(path).report.faults))
-    if certain := [fault for fault in report.faults if str(fault) in with_none_set]:
+    certain = [
+        fault
+        for fault in examined.report.faults
+        if str(fault) in with_none_set and not any(key.startswith(fault.node.key) for key in keys)
+    ]
+    if certain:
         raise Report(faults=certain).as_error()
-    return {
-        name: service
-        for name, service in (examined.project.services if examined.project else {}).items()
-        if not any(
-            key.startswith(tuple(f"services.{name}.{part}" for part in _DECIDES_IMAGE))
-            for key in report.keys_from_metadata
-        )
-    }
+    varying = {found.groups() for found in map(_DECIDES_IMAGE.match, keys) if found}
+    # One service may use what another builds, or inherit its image.
+    may_inherit = any(b"extends" in (data or b"") for data in examined.inputs.files.values())
+    if not examined.project or any(may_inherit or part == "build" for _, part in varying):
+        return {}
+    left_out = {name for name, _ in varying}
+    return {name: each for name, each in examined.project.services.items() if name not in left_out}
 
 
 def examine(

@@ -27,6 +27,11 @@ def interpolate_tree(root: Node, scope: Scope) -> Node:
         scope.inputs.values += 1
         check_size(result, scope.inputs.values, depth)
         scope.inputs.spend(len(key), result)
+        # Also where it is a bare name, as in `args`, or has a default in the environment.
+        if METADATA_PREFIX in key or (
+            isinstance(node.value, str) and METADATA_PREFIX in node.value
+        ):
+            scope.report.keys_from_metadata.add(key)
         if isinstance(node.value, dict):
             prefix = f"{key}." if key else ""
             result.value = {k: copy(v, prefix + k, depth + 1) for k, v in node.value.items()}
