@@ -160,6 +160,14 @@ async def test_a_kept_sandbox_gives_up_its_place_and_its_guests_when_its_sample_
     assert (engine.did("keep"), engine.did("remove")) == (["a", "b"], [])
 
 
+async def test_a_sandbox_that_outlives_the_sample_that_started_it_still_works(engine):
+    pool, ended = Pool(Limit(1)), set()
+    shared = await ask(pool, "a", ended=ended, **BUSY)
+    ended.add("a")
+    await ask(pool, "b", **BUSY)
+    assert not shared.services["default"].session.is_closed
+
+
 @pytest.mark.fuzz
 @pytest.mark.parametrize("draw", range(support.fuzz_rounds(50)))
 async def test_whenever_samples_are_cancelled_the_limit_holds_and_nothing_stays(engine, draw):

@@ -99,6 +99,15 @@ async def test_it_says_which_container_and_folder_it_uses(sandbox):
     assert await attached.read_file(path) == "mine"
 
 
+async def test_a_subclass_may_set_the_attributes_itself(sandbox):
+    class Mine(podman()):
+        def __init__(self, container):
+            super().__init__(container)
+            self.container_id, self.working_dir = container, "/workspace"
+
+    assert (await Mine(sandbox.container_id).exec(["pwd"])).stdout == "/workspace\n"
+
+
 async def test_the_connection_opens_a_shell(sandbox):
     connection = await sandbox.connection()
     assert connection.vscode_command[-1] == connection.container

@@ -7,7 +7,7 @@ import pytest
 from inspect_ai import Task
 from inspect_ai.dataset import Sample
 from inspect_ai.solver import solver
-from inspect_ai.util import sandbox
+from inspect_ai.util import SandboxEnvironment, sandbox, sandboxenv
 
 from dash_sandboxes import OutsideEndpoint, PodmanConfig, podman
 from tests import support
@@ -64,8 +64,50 @@ def test_a_second_sandbox_in_each_sample_takes_no_second_place(
     evaluate(Task(samples, solver=start_another(), sandbox=("podman", busybox_image)))
 
 
+def test_what_a_solver_left_goes_with_the_run_under_either_name(
+    evaluate, busybox_image, no_leftovers
+):
+    @solver
+    def leave_another():
+        async def solve(state, generate):
+            await podman().sample_init("inner", busybox_image, {})
+            return state
+
+        return solve
+
+    before = support.leftovers()
+    evaluate(Task([Sample("x")], solver=leave_another(), sandbox=("dash-podman", busybox_image)))
+    assert support.leftovers() == before
+
+
+def test_a_subclass_that_defers_to_our_limit_gets_it(evaluate, busybox_image, no_leftovers):
+    @sandboxenv(name="deferring")
+    class Deferring(podman()):
+        @classmethod
+        def default_concurrency(cls):
+            return super().default_concurrency()
+
+    assert Deferring.default_concurrency() == 2
+    task, peak = counting_task(("deferring", busybox_image), samples=3, together=2)
+    evaluate(task)
+    assert peak == [2]
+
+
 def test_max_sandboxes_lifts_our_limit(evaluate, busybox_image, no_leftovers):
     task, peak = counting_task(("podman", busybox_image), samples=4, together=3)
+    evaluate(task, max_sandboxes=3)
+    assert peak == [3]
+
+
+def test_max_sandboxes_lifts_it_for_a_provider_that_calls_ours(
+    evaluate, busybox_image, no_leftovers
+):
+    @sandboxenv(name="calling")
+    class Calling(SandboxEnvironment):
+        task_init, task_cleanup = podman().task_init, podman().task_cleanup
+        sample_init, sample_cleanup = podman().sample_init, podman().sample_cleanup
+
+    task, peak = counting_task(("calling", busybox_image), samples=3, together=3)
     evaluate(task, max_sandboxes=3)
     assert peak == [3]
 

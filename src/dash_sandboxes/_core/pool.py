@@ -83,10 +83,11 @@ class Pool:
             if self._limit:
                 await self._limit.take(holder, start_ahead)
             await finish_all(*ahead)
-        # Samples whose sandboxes are kept never release them.
+        # A sample never releases a sandbox that is kept, nor one that it shares with later samples.
         for other, its_holder in list(self._holders.items()):
             if other in self._live and its_holder.has_ended():
-                await other.close_sessions()
+                if other.identity.keep or other.is_exclusive:
+                    await other.close_sessions()
                 self._free(other)
         return bool(ahead)
 

@@ -45,6 +45,8 @@ class RunningSandbox(ABC):
     default = "default"
     # It holds nothing of the host's that another sample's sandbox might need or see.
     is_self_contained = False
+    # No other sample can have it while its sessions are open.
+    is_exclusive = False
 
     def __init__(self, config: BaseConfig, identity: Identity | None = None) -> None:
         self.config = config

@@ -32,7 +32,7 @@ class BridgeSandboxEnvironment(Environment):
     ) -> dict[str, SandboxEnvironment]:
         from .._library.borrowed import BridgedSandbox
 
-        settings, pool = _as_config(config), await this_run().pool("bridge", None)
+        settings, pool = _as_config(config), await this_run().pool("bridge", "bridge", None)
         return await cls._start_sample(pool, lambda: BridgedSandbox(settings, metadata))
 
     @classmethod

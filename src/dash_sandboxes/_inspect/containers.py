@@ -23,7 +23,7 @@ from . import display
 from .environments import Environment, this_run
 from .failures import as_prerequisite
 from .names import name_to_write, registered_name
-from .private_names import ask, can_share_limit, cpu_count, keeps_sandboxes
+from .private_names import ask, can_share_limit, cpu_count, keeps_sandboxes, limits_sample
 from .replaced_config import warn_if_task_config_is_replaced
 
 if TYPE_CHECKING:
@@ -55,7 +55,7 @@ class ContainerEnvironment(Environment):
 
         Our pool applies Docker's limit instead, unless the user or a subclass sets one.
         """
-        return None if can_share_limit() else 2 * cpu_count()
+        return None if cls._is_ours_to_limit() and can_share_limit() else 2 * cpu_count()
 
     @classmethod
     async def task_init(cls, task_name: str, config: SandboxEnvironmentConfigType | None) -> None:
@@ -95,7 +95,7 @@ class ContainerEnvironment(Environment):
     async def task_cleanup(
         cls, task_name: str, config: SandboxEnvironmentConfigType | None, cleanup: bool
     ) -> None:
-        if kept := await this_run().finish(cls._name(), keep=not cleanup):
+        if kept := await this_run().finish(cls.config_type.provider, keep=not cleanup):
             display.print_kept(cls.config_type.provider, name_to_write(cls._name()), kept)
 
     @classmethod
@@ -146,10 +146,14 @@ class ContainerEnvironment(Environment):
         return registered_name(cls, cls.config_type.provider)
 
     @classmethod
+    def _is_ours_to_limit(cls) -> bool:
+        subclasses = cls.__mro__[: cls.__mro__.index(ContainerEnvironment)]
+        return not any("default_concurrency" in vars(each) for each in subclasses)
+
+    @classmethod
     async def _own_pool(cls) -> Pool:
-        overriders = cls.__mro__[: cls.__mro__.index(ContainerEnvironment)]
-        is_ours_to_limit = not any("default_concurrency" in vars(each) for each in overriders)
-        return await this_run().pool(cls._name(), 2 * cpu_count() if is_ours_to_limit else None)
+        limit = 2 * cpu_count() if cls._is_ours_to_limit() and not limits_sample() else None
+        return await this_run().pool(cls.config_type.provider, cls._name(), limit)
 
     @classmethod
     def _source(cls, config: object) -> Source:

@@ -88,6 +88,11 @@ def keeps_sandboxes() -> bool:
     return _locals_of("sandboxenv_context").get("cleanup") is False
 
 
+def limits_sample() -> bool:
+    """From `sample_init`: whether Inspect has a limit, maybe on a provider that calls ours."""
+    return _locals_of("sandboxenv_context").get("max_sandboxes") is not None
+
+
 def task_being_resolved() -> tuple[Any, Path]:
     """From `config_files`: the task, or None, and the folder that Inspect is about to search."""
     task = _locals_of("resolve_task_sandbox").get("task")

@@ -1,6 +1,7 @@
 """The providers that run on an engine."""
 
 import weakref
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from .._model.configs import ApptainerConfig, PodmanConfig, SlurmConfig
@@ -24,18 +25,19 @@ class PodmanSandboxEnvironment(ContainerEnvironment):
 
         self._attached = attached = AttachedSandbox(container_id, str(working_dir))
         super().__init__(attached, attached.default)
+        self.container_id, self.working_dir = container_id, str(working_dir)
         # Our guests end when this is collected. The container is never removed.
         weakref.finalize(self, soon, attached.stop).atexit = False
 
-    @property
+    @cached_property
     def container_id(self) -> str:
         """What `podman exec` and the like take: its id, or what was given to attach to it."""
-        return self._attached.container if self._attached else self._container.id
+        return self._container.id
 
-    @property
+    @cached_property
     def working_dir(self) -> str:
         """Where relative paths start."""
-        return self._attached.working_dir if self._attached else self._box.working_dir
+        return self._box.working_dir
 
     async def _started(self) -> "Sandbox":
         if self._attached and not self._box.is_running:  # a constructor cannot wait

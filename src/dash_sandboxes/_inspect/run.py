@@ -1,6 +1,7 @@
 """What one Inspect run holds, from `task_init` to `task_cleanup`: a pool for each provider."""
 
 import contextlib
+from collections import defaultdict
 from collections.abc import Callable
 from contextvars import ContextVar
 
@@ -19,7 +20,7 @@ def build_mode() -> BuildMode:
 
 class EvalRun:
     def __init__(self) -> None:
-        self._pools: dict[str, Pool] = {}
+        self._pools: dict[str, dict[tuple[str, int | None], Pool]] = defaultdict(dict)
         # Inspect shields clean-up from Ctrl-C, so we count the presses while a pool is in use.
         self._watches: dict[Pool, contextlib.ExitStack] = {}
 
@@ -32,16 +33,17 @@ class EvalRun:
             _outside_evals.set(run := cls())
         return run
 
-    async def pool(self, provider: str, own_limit: int | None) -> Pool:
+    async def pool(self, engine: str, provider: str, own_limit: int | None) -> Pool:
         """Someone else's limit also counts what is being removed, so under one no removal waits."""
-        if provider not in self._pools:
+        pools, key = self._pools[engine], (provider, own_limit)
+        if key not in pools:
             limit = None
             if own_limit and ask("sandbox_lifecycle_state") and can_share_limit():
                 limit = await share_limit(provider, Limit(own_limit))
                 if not isinstance(limit, Limit):
                     limit = own_limit = None
-            self._pools.setdefault(provider, Pool(limit, deferred_removals=own_limit or 0))
-        return self._pools[provider]
+            pools.setdefault(key, Pool(limit, deferred_removals=own_limit or 0))
+        return pools[key]
 
     async def start(self, pool: Pool, make: Callable[[], RunningSandbox]) -> RunningSandbox:
         holder = None
@@ -52,12 +54,13 @@ class EvalRun:
                 watch.enter_context(interrupts.watching(2))
         return await call(pool.start(make, holder, build_mode()), pool.release)
 
-    async def finish(self, provider: str, *, keep: bool) -> list[RunningSandbox]:
-        """End that provider's sandboxes, and give those that were kept."""
-        if not (pool := self._pools.pop(provider, None)):
-            return []
-        with self._watches.pop(pool, contextlib.nullcontext()):
-            return await clean_up(pool.close(keep=keep)) or []
+    async def finish(self, engine: str, *, keep: bool) -> list[RunningSandbox]:
+        """End that engine's sandboxes, under any provider's name, and give those that were kept."""
+        kept: list[RunningSandbox] = []
+        for pool in self._pools.pop(engine, {}).values():
+            with self._watches.pop(pool, contextlib.nullcontext()):
+                kept += await clean_up(pool.close(keep=keep)) or []
+        return kept
 
 
 _outside_evals: ContextVar[EvalRun | None] = ContextVar("dash_sandboxes_run", default=None)

@@ -16,12 +16,12 @@ class AttachedSandbox(RunningSandbox):
         if not container or not working_dir.startswith("/"):
             raise ConfigError("Give a running container's name or id, and an absolute working_dir.")
         super().__init__(PodmanConfig())
-        self.container, self.working_dir = container, working_dir
+        self._container, self._working_dir = container, working_dir
         self._claims = 1  # its first call starts it, and to cancel that call must not end it
 
     async def _open(self, build: BuildMode) -> dict[str, StartedService]:
         attach = engine_module(self.config.provider, "attaching").attach
-        container: Container = await attach(self.container, self.working_dir)
+        container: Container = await attach(self._container, self._working_dir)
         self._secrets = list(container.spec.service.environment.items())
         session, blame = self._connect(container)
         return {self.default: StartedService(session, container, blame)}
@@ -31,6 +31,7 @@ class BridgedSandbox(RunningSandbox):
     """A harness's container. It holds the binding until its session is closed."""
 
     config: BridgeConfig
+    is_exclusive = True
 
     def __init__(self, config: BridgeConfig, metadata: Mapping[str, object] | None = None) -> None:
         super().__init__(config)
