@@ -1,7 +1,5 @@
 """Fast Podman, Apptainer and Slurm sandboxes, for Inspect AI and for plain Python."""
 
-from __future__ import annotations
-
 import importlib
 from typing import TYPE_CHECKING
 

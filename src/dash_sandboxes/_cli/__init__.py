@@ -1,7 +1,5 @@
 """The `dash-sandboxes` command. Command NAME is `command` in NAME.py, imported when it is run."""
 
-from __future__ import annotations
-
 import importlib
 from typing import Any
 

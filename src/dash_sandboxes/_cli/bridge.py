@@ -1,7 +1,5 @@
 """`dash-sandboxes bridge`: start a sandbox and serve it until told to stop."""
 
-from __future__ import annotations
-
 import signal
 import time
 from pathlib import Path

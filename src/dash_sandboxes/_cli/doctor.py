@@ -1,7 +1,5 @@
 """`dash-sandboxes doctor`"""
 
-from __future__ import annotations
-
 import contextlib
 import dataclasses
 import textwrap

@@ -1,7 +1,5 @@
 """What the commands share: options, and printing."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterable, Sequence
 

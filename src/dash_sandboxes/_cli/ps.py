@@ -1,7 +1,5 @@
 """`dash-sandboxes ps`"""
 
-from __future__ import annotations
-
 from datetime import UTC, datetime
 
 import click

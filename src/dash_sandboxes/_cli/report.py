@@ -1,7 +1,5 @@
 """`dash-sandboxes report`: evaluate the tool core, or verify a ledger."""
 
-from __future__ import annotations
-
 import dataclasses
 import json
 from pathlib import Path

@@ -1,7 +1,5 @@
 """`dash-sandboxes shell`"""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Sequence
 

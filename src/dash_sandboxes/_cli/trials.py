@@ -1,7 +1,5 @@
 """`doctor`'s trials: real sandboxes and real traffic, since options can be accepted and ignored."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import os

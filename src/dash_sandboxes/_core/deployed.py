@@ -47,14 +47,8 @@ async def snapshot_store(config: ContainerConfig) -> SnapshotStore:
     return engine
 
 
-def lacks(provider: str, feature: str) -> UnsupportedError:
-    return UnsupportedError(
-        f"The {provider} sandbox has no {feature}.", remedy="Use Podman for that."
-    )
-
-
-def _log(line: str) -> None:
-    logger.info("%s", line)
+def lacks(provider: str, feature: str, remedy: str = "Use Podman for that.") -> UnsupportedError:
+    return UnsupportedError(f"The {provider} sandbox has no {feature}.", remedy=remedy)
 
 
 class DeployedSandbox(RunningSandbox):
@@ -102,9 +96,11 @@ class DeployedSandbox(RunningSandbox):
         return fork
 
     async def _open(self, build: BuildMode) -> dict[str, StartedService]:
-        engine, plan = await prepare(self.resolved, build, _log)
-        self._deployment = await engine.deploy(plan, self.identity, _log)
-        return await start_services(self.resolved.project, self._deployment, self._serve, _log)
+        engine, plan = await prepare(self.resolved, build, logger.info)
+        self._deployment = await engine.deploy(plan, self.identity, logger.info)
+        return await start_services(
+            self.resolved.project, self._deployment, self._serve, logger.info
+        )
 
     def _serve(self, container: Container) -> tuple[GuestSession, Blame]:
         is_default = container.spec.service.name == self.default

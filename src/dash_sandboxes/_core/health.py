@@ -1,7 +1,5 @@
 """Runs a service's health check ourselves: Podman's own need systemd."""
 
-from __future__ import annotations
-
 import asyncio
 import dataclasses
 import math

@@ -3,8 +3,6 @@
 As a program it is the reaper: `python -m dash_sandboxes._core.reaping [FOLDER]`.
 """
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import itertools

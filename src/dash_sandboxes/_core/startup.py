@@ -1,7 +1,5 @@
 """Starts a project's services in order, and decides when each is ready. It knows no engine."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import math

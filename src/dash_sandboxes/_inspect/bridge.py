@@ -1,7 +1,5 @@
 """`sandbox="bridge"`: samples run in containers that a harness owns."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Our errors as Inspect must see them: shown to the model, or failing the sample or the run."""
 
-from __future__ import annotations
-
 import contextlib
 import errno
 from collections.abc import Iterator

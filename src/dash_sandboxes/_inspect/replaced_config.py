@@ -1,7 +1,5 @@
 """A warning for when a config that Inspect discovers overrides one that the task names."""
 
-from __future__ import annotations
-
 from .._loading.file_names import config_in
 from .._runtime.logs import not_enforced
 from .private_names import task_being_resolved

@@ -1,7 +1,5 @@
 """Makes the blocking twin of an async method, so that there is one implementation."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Coroutine
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar

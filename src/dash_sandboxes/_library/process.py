@@ -1,7 +1,5 @@
 """A command that `spawn` started, for async and for blocking callers."""
 
-from __future__ import annotations
-
 import signal as signals
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 

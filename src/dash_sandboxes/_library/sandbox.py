@@ -1,7 +1,5 @@
 """`Sandbox`: a sandbox for plain async Python."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -12,7 +10,7 @@ from .._channel.session import GuestSession
 from .._core.deployed import DeployedSandbox, lacks, snapshot_store
 from .._core.sandbox import RunningSandbox, Status
 from .._core.usage import usage_of
-from .._errors import OutputLimitError, UnsupportedError
+from .._errors import OutputLimitError
 from .._loading.resolve import Resolved, Source, resolve
 from .._model import endpoints
 from .._model.arguments import SandboxPath, as_bytes, as_limit, make_command, sandbox_path
@@ -261,10 +259,8 @@ class Sandbox:
     def _guest_session(self, feature: str) -> GuestSession:
         session = self._session
         if not isinstance(session, GuestSession):
-            raise UnsupportedError(
-                f"The {self._running.config.provider} sandbox has no {feature}.",
-                remedy="Use exec, read_file and write_file.",
-            )
+            remedy = "Use exec, read_file and write_file."
+            raise lacks(self._running.config.provider, feature, remedy)
         return session
 
     def _path(self, path: SandboxPath) -> str:

@@ -1,7 +1,5 @@
 """`SyncSandbox`: `Sandbox` for code that does not await."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, Self, overload
 

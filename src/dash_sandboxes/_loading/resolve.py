@@ -1,7 +1,5 @@
 """From whatever a user may give as a config to one `Project`. Starts nothing."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Callable, Mapping
