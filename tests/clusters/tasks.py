@@ -18,7 +18,7 @@ DEBIAN = archive_of(support.DEBIAN)
 
 @solver
 def all_at_once(count):
-    """Records how to reach the sandbox, and waits until every sample has one."""
+    """Records how to reach the sandbox, and waits until `count` samples have had one."""
     arrived = set()
 
     async def solve(state, generate):
@@ -32,14 +32,14 @@ def all_at_once(count):
     return solve
 
 
-def shouting(config, samples, *steps, tools=()):
+def shouting(config, samples, *steps, tools=(), together=None):
     """Each sample must find its own file, and no other's."""
     return Task(
         dataset=[
             Sample(id=n, input="Shout.", target=f"[WORD{n}]", files={f"{n}.txt": f"word{n}"})
             for n in range(1, samples + 1)
         ],
-        solver=[all_at_once(samples), use_tools(bash(timeout=300), *tools), generate()],
+        solver=[all_at_once(together or samples), use_tools(bash(timeout=300), *tools), generate()],
         scorer=includes(ignore_case=False),
         model=scripted_model(*steps, call("bash", command='echo "[$(cat *.txt | tr a-z A-Z)]"')),
         sandbox=config,
@@ -60,6 +60,12 @@ def with_injected_tools():
 @task
 def too_big_for_one_node():
     return shouting(("slurm", SlurmConfig(image=DEBIAN, cpus=4)), 3)
+
+
+@task
+def with_hooks(folder):
+    hooks = (f"--prolog={folder}/prolog", f"--epilog={folder}/epilog")
+    return shouting(("slurm", SlurmConfig(image=DEBIAN, srun_args=hooks)), 4, together=2)
 
 
 @task

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -17,6 +18,7 @@ from tests.clusters.helpers import (
     STATE,
     TASKS,
     allocation,
+    cli,
     leftovers,
     listed,
     only_job,
@@ -70,6 +72,21 @@ def test_an_eval_on_slurm_spreads_over_the_nodes():
     assert log.eval.sandbox.config.cpus == 4
 
 
+def test_max_sandboxes_caps_the_jobs_even_while_they_end(tmp_path):
+    """srun runs its prolog once it has the job, and gives the job up only after its epilog."""
+    counts = tmp_path / "counts"
+    for name, line in {
+        "prolog": f"squeue --noheader --states=PENDING,RUNNING | wc -l >> {counts}",
+        "epilog": "sleep 3",
+    }.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\n{line}\n")
+        (tmp_path / name).chmod(0o755)
+    log = support.run_eval(f"{TASKS}@with_hooks", "-T", f"folder={tmp_path}", "--max-sandboxes=2")
+    assert scores(log) == ["C"] * 4
+    jobs = list(map(int, counts.read_text().split()))
+    assert (len(jobs), max(jobs)) == (4, 2)
+
+
 def test_the_documented_job_script(tmp_path):
     page = (support.ROOT / "docs" / "clusters.md").read_text()
     (tmp_path / "eval.sbatch").write_text(re.search(r"```bash\n(#!/bin/bash.*?)```", page, re.S)[1])
@@ -105,6 +122,20 @@ def test_sigkill_of_the_evals_group_leaves_nothing_within_a_minute(tmp_path, pro
             support.wait_until(lambda: sorted(squeue("%T")) == ["PENDING", "RUNNING", "RUNNING"])
         os.killpg(process.pid, signal.SIGKILL)
     support.wait_until(lambda: not leftovers() and not sleepers(), 60, 0.2)
+
+
+@pytest.mark.parametrize("provider", ["slurm", "apptainer"])
+def test_what_a_killed_eval_kept_is_found_without_the_state_folder(tmp_path, provider):
+    ours = reapers_outside_jobs()
+    with sleeping_eval(tmp_path, "-T", f"provider={provider}", "--no-sandbox-cleanup") as process:
+        os.killpg(process.pid, signal.SIGKILL)
+    support.wait_until(lambda: not reapers_outside_jobs() - ours)
+    shutil.rmtree(STATE)
+    cli("clean")
+    (sandbox,) = listed().values()
+    assert (sandbox["provider"], sandbox["owner"], sandbox["kept"]) == (provider, "dead", True)
+    assert sandbox["name"] in cli("clean", "--kept").stdout
+    assert not leftovers()
 
 
 def holder(config):

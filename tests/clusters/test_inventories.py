@@ -133,16 +133,28 @@ def test_a_kept_sandbox_is_spared_until_its_run_hands_it_over(busybox, config_ty
     assert name in cli("clean", "--kept").stdout
 
 
-def test_a_jobs_name_says_whose_it_is_when_our_files_are_gone(busybox):
+@BOTH
+def test_a_running_sandbox_is_listed_and_spared_when_the_state_folder_is_gone(busybox, config_type):
+    with SyncSandbox(config_type(image=busybox)) as box:
+        shutil.rmtree(STATE)
+        cli("clean", "--kept")
+        (sandbox,) = listed().values()
+        facts = [sandbox[key] for key in ("name", "provider", "owner", "kept")]
+        assert facts == [box.id, config_type.provider, "alive", False]
+        assert box.exec("true").success
+
+
+def test_shell_enters_an_instance_when_the_state_folder_is_gone(busybox):
+    with SyncSandbox(ApptainerConfig(image=busybox, user="agent")) as box:
+        shutil.rmtree(STATE)
+        assert cli("shell", box.id, input="id -un").stdout == "agent\n"
+
+
+def test_a_jobs_name_says_that_it_is_kept(busybox):
     name = new_name()
     deployment = deployed(SlurmConfig(image=busybox), name=name, keep=True)
     try:
         assert squeue("%j", "--states=RUNNING") == [f"dash-sandboxes.{name}@{run_id()}+keep"]
-        shutil.rmtree(STATE / "slurm")
-        assert not slurm_inventory.may_have_sandboxes()
-        cli("clean", "--kept", "--provider=slurm")
-        sandbox = listed("--provider=slurm")[name]
-        assert (sandbox["owner"], sandbox["kept"]) == ("alive", True)
     finally:
         call_sync(deployment.remove())
 

@@ -3,6 +3,7 @@
 Unless it is named, a sandbox is touched only if its run is known to be dead or has handed it over.
 """
 
+import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -57,7 +58,7 @@ async def find(providers: Sequence[str] = ()) -> Listing:
         inventory = inventory_of(provider)
         try:
             with host_errors(f"list the {provider} sandboxes"):
-                if providers or inventory.may_have_sandboxes():
+                if bool(providers) or await asyncio.to_thread(inventory.may_have_sandboxes):
                     return await inventory.sandboxes()
         except SandboxError as error:
             listing.errors.append(error)

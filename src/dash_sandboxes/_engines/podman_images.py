@@ -1,7 +1,5 @@
 """Taking images out of the store, for Apptainer and for a cluster's nodes, and putting them in."""
 
-from __future__ import annotations
-
 import json
 import tarfile
 from pathlib import Path

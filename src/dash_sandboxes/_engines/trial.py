@@ -10,6 +10,7 @@ from .._errors import EngineError, host_errors
 from .._model.engine import Deployment, Engine, Identity
 from .._model.project import Limits, Project, Service
 from .._runtime.paths import cache_dir
+from .._runtime.tasks import shielded
 
 _NO_LIMITS = Limits()
 
@@ -45,4 +46,4 @@ async def trial_sandbox(
             raise EngineError(f"A sandbox started, but nothing can run in it: {said}")
         yield deployment
     finally:
-        await deployment.remove()
+        await shielded(deployment.remove())

@@ -11,7 +11,8 @@ from ..._runtime.logs import logger
 from ..._runtime.processes import run_process
 from ..trial import trial_sandbox
 from . import commands
-from .engine import LIMITS_REMEDY, SCRATCH_REMEDY, ApptainerEngine, scratch_root
+from .engine import LIMITS_REMEDY, SCRATCH_REMEDY, ApptainerEngine
+from .removal import scratch_root
 from .subordinate_ids import has_other_users
 
 _OLDEST = (1, 3)

@@ -3,7 +3,6 @@
 import dataclasses
 import os
 import re
-from pathlib import Path
 
 from ..._errors import StartupError, UnsupportedError, host_errors
 from ..._model.engine import BuildMode, Container, Deployment, Engine, Identity, Progress
@@ -11,7 +10,7 @@ from ..._model.plan import ContainerSpec, Plan, specify
 from ..._model.project import Project, Service
 from ..._runtime.logs import not_enforced
 from ..._runtime.once import per_process
-from ..._runtime.tasks import Tasks, shielded
+from ..._runtime.tasks import Tasks
 from ..labels import labels_of
 from . import commands, removal, sample_folder
 from .image import UnpackedImage
@@ -23,12 +22,6 @@ from .unsupported import only_service
 
 SCRATCH_REMEDY = "Set APPTAINER_TMPDIR to a folder on a local disk that has room."
 LIMITS_REMEDY = "Apptainer applies none in our user namespace. Slurm or Podman can enforce them."
-
-
-def scratch_root() -> Path:
-    """Not /tmp by default, which is often in memory."""
-    named = os.environ.get("APPTAINER_TMPDIR") or os.environ.get("TMPDIR")
-    return Path(named or "/var/tmp").absolute()
 
 
 class ApptainerEngine:
@@ -75,7 +68,7 @@ class _Deployment:
     ) -> None:
         self._engine, self._plan, self._identity = engine, plan, identity
         self._link = removal.links() / identity.name
-        self._folder = scratch_root() / f"dash-sandboxes-{os.urandom(8).hex()}"
+        self._folder = removal.scratch_root() / f"dash-sandboxes-{os.urandom(8).hex()}"
         self._ticket = removal.register(self._link, self._folder)
         self._record = record_in(self._folder)
         self._tasks = Tasks()
@@ -121,9 +114,6 @@ class _Deployment:
             raise _start_failure(service, said)
 
     async def remove(self) -> None:
-        await shielded(self._remove())
-
-    async def _remove(self) -> None:
         await self._tasks.close()
         init = self._instance.init if self._instance else None
         await removal.remove(self._link, self._folder, init)

@@ -2,13 +2,13 @@
 
 import asyncio
 import contextlib
-import dataclasses
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
-from ..._errors import EngineError, host_errors
+from ..._errors import EngineError, NotRunningError
 from ..._model.inventory import ListedSandbox, Resource, by_sandbox
+from ..._runtime.reaper.tickets import is_our_folder
 from ..labels import Record, labels_without_record
 from . import removal
 from .commands import InstanceCommands
@@ -19,12 +19,22 @@ def record_in(folder: Path) -> Record:
 
 
 def may_have_sandboxes() -> bool:
-    return bool(_links())
+    return bool(_folders())
 
 
-def _links() -> list[Path]:
-    with host_errors("list the Apptainer sandboxes"):
-        return [path for path in removal.links().iterdir() if path.is_symlink()]
+def _folders() -> dict[str, Path]:
+    """By sandbox."""
+    found = {}
+    for link in removal.links().iterdir():
+        with contextlib.suppress(FileNotFoundError):  # it was removed meanwhile
+            if link.is_symlink():
+                found[link.name] = link.readlink()
+    # Someone may have deleted the links. A folder with no instance here may be another machine's.
+    if unlinked := dict(removal.find_monitors()).keys() - found.keys():
+        for folder in filter(is_our_folder, removal.scratch_root().glob("dash-sandboxes-*")):
+            names = {each.name for each in record_in(folder).read("")}
+            found |= dict.fromkeys(names & unlinked, folder)
+    return found
 
 
 async def sandboxes() -> list[ListedSandbox]:
@@ -33,26 +43,25 @@ async def sandboxes() -> list[ListedSandbox]:
 
 def _instances() -> list[Resource]:
     found, running = [], dict(removal.find_monitors())
-    for link in _links():
+    for name, folder in _folders().items():
+        state = "running" if name in running else "exited"
         with contextlib.suppress(FileNotFoundError):  # it was removed meanwhile
-            found += record_in(link).read("") or [_without_record(link)]
-    return [
-        dataclasses.replace(each, state="running" if each.name in running else "exited")
-        for each in found
-    ]
+            found += record_in(folder).read(state) or [_without_record(name, state)]
+    return found
 
 
-def _without_record(link: Path) -> Resource:
-    created = datetime.fromtimestamp(link.lstat().st_mtime, UTC)
-    labels = labels_without_record(link.name)
-    return Resource(kind="container", name=link.name, labels=labels, created=created)
+def _without_record(name: str, state: str) -> Resource:
+    created = datetime.fromtimestamp((removal.links() / name).lstat().st_mtime, UTC)
+    labels = labels_without_record(name)
+    return Resource(kind="container", name=name, labels=labels, created=created, state=state)
 
 
 async def remove(sandboxes: Sequence[ListedSandbox]) -> None:
-    problems = []
+    problems, folders = [], await asyncio.to_thread(_folders)
     for sandbox in sandboxes:
         try:
-            await removal.remove(removal.links() / sandbox.name, None)
+            if folder := folders.get(sandbox.name):  # or another process has removed it
+                await removal.remove(removal.links() / sandbox.name, folder)
         except EngineError as error:
             problems.append(error.problem)
     if problems:
@@ -62,6 +71,7 @@ async def remove(sandboxes: Sequence[ListedSandbox]) -> None:
 def shell(
     sandbox: ListedSandbox, container: Resource, user: str | None, *, terminal: bool
 ) -> Sequence[str]:
-    commands = InstanceCommands(container.name, (removal.links() / sandbox.name).resolve())
-    labels = container.labels
+    if not (folder := _folders().get(sandbox.name)):
+        raise NotRunningError(f"{sandbox.name} has been removed.")
+    commands, labels = InstanceCommands(container.name, folder), container.labels
     return commands.shell(user or labels.get("user", ""), labels.get("workdir") or "/")

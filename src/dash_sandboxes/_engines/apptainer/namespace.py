@@ -11,7 +11,7 @@ import json
 import os
 import stat
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 
 FAILED = 75
@@ -83,19 +83,12 @@ def _delete(folder: Path) -> None:
 
 def _restore_owners(rootfs: Path) -> None:
     os.setxattr(rootfs, _OWNER_NOTE, b"")  # fails where the unpacker's notes were lost too
-    for path in (rootfs, *_walk(rootfs)):
-        if _OWNER_NOTE in os.listxattr(path):
+    for path in (rootfs, *rootfs.rglob("*")):
+        if not path.is_symlink() and _OWNER_NOTE in os.listxattr(path):
             note, mode = os.getxattr(path, _OWNER_NOTE), stat.S_IMODE(path.stat().st_mode)
             os.removexattr(path, _OWNER_NOTE)
             os.chown(path, *_owner_in(note))
             path.chmod(mode)  # chown clears the setuid bits
-
-
-def _walk(root: Path) -> Iterator[Path]:
-    for parent, folders, files in os.walk(root):
-        for name in (*folders, *files):
-            if not (path := Path(parent, name)).is_symlink():
-                yield path
 
 
 def _owner_in(note: bytes) -> tuple[int, int]:

@@ -11,7 +11,6 @@ another TMPDIR. Tickets on disk run this module by its name, so it must stay her
 import asyncio
 import contextlib
 import os
-import re
 import sys
 from pathlib import Path
 
@@ -21,9 +20,16 @@ from ..._errors import EngineError, SandboxError, host_errors
 from ..._runtime import reaper
 from ..._runtime.paths import state_dir
 from ..._runtime.processes import run_process
+from ..host_processes import find_processes
 from .subordinate_ids import as_namespace_root
 
 _STOP_WAIT = 30.0
+
+
+def scratch_root() -> Path:
+    """Where new samples' folders go. Not /tmp by default, which is often in memory."""
+    named = os.environ.get("APPTAINER_TMPDIR") or os.environ.get("TMPDIR")
+    return Path(named or "/var/tmp").absolute()
 
 
 def links() -> Path:
@@ -44,14 +50,8 @@ def is_running(process: psutil.Process) -> bool:
 
 def find_monitors() -> list[tuple[str, psutil.Process]]:
     """Each instance's name and monitor. By title, since one that is starting has no record yet."""
-    found = []
-    for process in psutil.process_iter():
-        with contextlib.suppress(psutil.Error):
-            if process.uids().real == os.getuid():
-                title = " ".join(process.cmdline()).strip()
-                if match := re.fullmatch(r"Apptainer instance: .* \[(.+)\]", title):
-                    found.append((match[1], process))
-    return found
+    monitors = find_processes(r"Apptainer instance: .* \[(.+)\]")
+    return [(title[1], monitor) for title, monitor in monitors]
 
 
 async def stop(name: str, init: psutil.Process | None) -> None:
@@ -85,13 +85,8 @@ async def delete(folder: Path) -> None:
             raise EngineError(f"Cannot delete {folder}: {result.error_text}")
 
 
-async def remove(link: Path, folder: Path | None, init: psutil.Process | None = None) -> None:
-    """With no `folder`, it is where the link leads."""
+async def remove(link: Path, folder: Path, init: psutil.Process | None = None) -> None:
     with host_errors(f"remove the sandbox {link.name}"):
-        try:
-            folder = folder or link.readlink()
-        except FileNotFoundError:
-            return  # another process has removed it
         # First, so that a run which is using it sees that its commands did not do this.
         (folder / "pid").unlink(missing_ok=True)
         await stop(link.name, init)
@@ -100,8 +95,11 @@ async def remove(link: Path, folder: Path | None, init: psutil.Process | None = 
 
 
 if __name__ == "__main__":
-    path, folder = Path(sys.argv[1]), Path(sys.argv[2]) if sys.argv[2:] else None
+    path, *folders = map(Path, sys.argv[1:])
     try:
-        asyncio.run(remove(path, folder) if folder or path.is_symlink() else delete(path))
+        if folders or path.is_symlink():
+            asyncio.run(remove(path, folders[0] if folders else path.resolve()))
+        else:
+            asyncio.run(delete(path))
     except SandboxError as error:
         sys.exit(error.problem)

@@ -42,7 +42,7 @@ async def _job(config: SlurmConfig) -> list[Check]:
             assert isinstance(deployment, JobDeployment)
             job = deployment.job
             started = Check("Job", "ok", f"an Apptainer sandbox started on {job.node}")
-            if job.no_delay and job.no_delay.works:
+            if job.no_delay.sockets:
                 return [started, Check("Latency", "ok", "srun's connection sends without delay")]
     except QueueTimeoutError as error:
         return [Check("Job", "warn", error.problem, "Try again when the queue is shorter.")]

@@ -64,7 +64,7 @@ class SlurmEngine:
         try:
             await deployment.submit()
         except BaseException:
-            await deployment.remove()
+            await shielded(deployment.remove())
             raise
         return deployment
 
@@ -111,9 +111,6 @@ class JobDeployment:
         return container
 
     async def remove(self) -> None:
-        await shielded(self._remove())
-
-    async def _remove(self) -> None:
         await self.job.stop()
         with contextlib.suppress(OSError):  # the reaper tries again
             self._record.path.unlink(missing_ok=True)

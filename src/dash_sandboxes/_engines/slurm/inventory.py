@@ -5,6 +5,7 @@ The record has an entry under the job's name, and one for each container that ha
 
 import asyncio
 import contextlib
+import re
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
@@ -15,6 +16,7 @@ from ..._model.engine import Identity
 from ..._model.inventory import ListedSandbox, Resource, by_sandbox
 from ..._runtime import reaper
 from ..._runtime.paths import state_dir
+from ..host_processes import find_processes
 from ..labels import Record, labels_without_record
 from . import queue
 
@@ -31,7 +33,9 @@ def record_of(name: str) -> Record:
 
 
 def may_have_sandboxes() -> bool:
-    return any(state_dir("slurm").glob("*.json"))
+    """If the records were deleted, each job that began on this machine still has its srun."""
+    has_records = any(state_dir("slurm").glob("*.json"))
+    return has_records or bool(find_processes(f".*srun --job-name={re.escape(_PREFIX)}.*"))
 
 
 async def sandboxes() -> list[ListedSandbox]:

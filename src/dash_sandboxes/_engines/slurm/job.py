@@ -37,18 +37,19 @@ class QueueTimeoutError(EngineError):
 
 
 class _Reader(asyncio.StreamReader):
-    on_bytes: Callable[[], None] | None = None
+    def __init__(self, on_bytes: Callable[[], None]) -> None:
+        super().__init__(limit=1 << 20)
+        self._on_bytes = on_bytes
 
     def feed_data(self, data: Any) -> None:
-        if self.on_bytes:
-            self.on_bytes()
+        self._on_bytes()
         super().feed_data(data)
 
 
 class Job:
     def __init__(self, name: str, progress: Progress, *, is_step: bool) -> None:
         self.id = self.node = self.step = ""
-        self.no_delay: NoDelayConnection | None = None
+        self.no_delay = NoDelayConnection()
         self.name, self._progress, self._is_step = name, progress, is_step
         self._log = reaper.temp_dir() / f"srun-{name}.log"
         self._log_size = 0
@@ -69,7 +70,7 @@ class Job:
 
     async def submit(self, arguments: list[str], queue_timeout: float) -> None:
         """Returns when the node program is running."""
-        argv, reader = [queue.program("srun"), *arguments], _Reader(limit=1 << 20)
+        argv, reader = [queue.program("srun"), *arguments], _Reader(self.no_delay.acknowledge)
         with trace("Slurm", shlex.join(argv)):
             with host_errors("start srun"), self._log.open("wb") as log:
                 ours, theirs = socket_pair()
@@ -82,8 +83,7 @@ class Job:
             await self._wait_for_greeting(reader, queue_timeout)
             if self._is_step and self._ticket:
                 self._ticket.release()
-        self.no_delay = NoDelayConnection(self._srun.pid)
-        reader.on_bytes = self.no_delay.acknowledge
+        self.no_delay.borrow_from(self._srun.pid)
         self.link = Link(reader, self._writer, self._tasks)
         self._is_linked = True
         self._tasks.start(self._receive())
@@ -229,8 +229,7 @@ class Job:
         if self._is_linked:
             self._is_linked = False
             self._end("it was stopped")
-        if self.no_delay:
-            self.no_delay.close()
+        self.no_delay.close()
         if self._writer:
             self._writer.transport.abort()
         with contextlib.suppress(OSError):

@@ -19,24 +19,17 @@ _ESTABLISHED = 1
 class NoDelayConnection:
     """Does nothing where the kernel is too old or forbids it: calls are then only slower."""
 
-    def __init__(self, srun: int) -> None:
-        self._sockets: list[socket.socket] = []
-        with contextlib.suppress(AttributeError, OSError):
-            self._borrow_from(srun)
+    def __init__(self) -> None:
+        self.sockets: list[socket.socket] = []
 
-    @property
-    def works(self) -> bool:
-        return bool(self._sockets)
-
-    def _borrow_from(self, pid: int) -> None:
-        process, syscall = os.pidfd_open(pid), ctypes.CDLL(None).syscall
-        try:
-            for entry in Path(f"/proc/{pid}/fd").iterdir():
+    def borrow_from(self, srun: int) -> None:
+        with contextlib.suppress(AttributeError, OSError), contextlib.ExitStack() as opened:
+            process, syscall = os.pidfd_open(srun), ctypes.CDLL(None).syscall
+            opened.callback(os.close, process)
+            for entry in Path(f"/proc/{srun}/fd").iterdir():
                 with contextlib.suppress(OSError):
                     if str(entry.readlink()).startswith("socket:"):
                         self._tune(syscall(_PIDFD_GETFD, process, int(entry.name), 0))
-        finally:
-            os.close(process)
 
     def _tune(self, descriptor: int) -> None:
         if descriptor < 0:
@@ -48,15 +41,15 @@ class NoDelayConnection:
             borrowed = unwanted.enter_context(socket.socket(type=kind, fileno=descriptor))
             if borrowed.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 1)[0] == _ESTABLISHED:
                 borrowed.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                self._sockets.append(borrowed)
+                self.sockets.append(borrowed)
                 unwanted.pop_all()
 
     def acknowledge(self) -> None:
         """The kernel forgets this option, so it is set again whenever bytes arrive."""
-        for borrowed in self._sockets:
+        for borrowed in self.sockets:
             with contextlib.suppress(OSError):
                 borrowed.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
 
     def close(self) -> None:
-        while self._sockets:
-            self._sockets.pop().close()
+        while self.sockets:
+            self.sockets.pop().close()
