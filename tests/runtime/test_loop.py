@@ -209,6 +209,29 @@ def test_a_blocking_call_on_the_loop_itself_is_refused():
         call_sync(finalizer())
 
 
+def test_a_finalizer_that_runs_while_a_process_starts_holds_up_neither():
+    program = """
+        import gc, subprocess, threading
+        from dash_sandboxes._runtime.loop import call_sync, clean_up_sync
+        from dash_sandboxes._runtime.processes import run_process
+        removed = threading.Event()
+        async def remove():
+            await run_process("true")
+            removed.set()
+        class Garbage:
+            def __del__(self):
+                clean_up_sync(remove)
+        gc.disable()
+        garbage = Garbage()
+        garbage.cycle = garbage
+        del garbage
+        fork_exec = subprocess._fork_exec
+        subprocess._fork_exec = lambda *arguments: (gc.collect(), fork_exec(*arguments))[1]
+        print(call_sync(run_process("true")).ok, removed.wait(60))
+    """
+    assert printed_by(program) == ["True True"]
+
+
 def test_soon_starts_work_from_any_thread():
     ran = queue.Queue()
 

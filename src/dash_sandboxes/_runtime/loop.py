@@ -32,6 +32,7 @@ _CLEANUP_WAIT = 60.0
 
 _loop: asyncio.AbstractEventLoop | None = None
 _starting = threading.Lock()
+_this_thread = threading.local()
 # The parent of all that callers have handed over.
 _handed_over = per_process(Tasks)
 
@@ -63,6 +64,7 @@ def _private_loop() -> asyncio.AbstractEventLoop:
 
 def _run(loop: asyncio.AbstractEventLoop) -> None:
     """asyncio lets SystemExit and KeyboardInterrupt end its loop, and every caller would hang."""
+    forbid_blocking()
     while True:
         with contextlib.suppress(BaseException):
             loop.run_forever()
@@ -192,14 +194,19 @@ def _is_private() -> bool:
     return _loop is not None and asyncio._get_running_loop() is _loop
 
 
-def can_block() -> bool:
-    """A finalizer may run on the private loop itself, or after Python has frozen its thread."""
-    return not _is_private() and not sys.is_finalizing()
+def forbid_blocking() -> None:
+    """For a thread that the work itself needs, so that it can never wait for that work."""
+    _this_thread.is_needed = True
+
+
+def _can_block() -> bool:
+    """A finalizer may run on any thread of ours, or after Python has frozen them."""
+    return not hasattr(_this_thread, "is_needed") and not sys.is_finalizing()
 
 
 def call_sync(work: Coroutine[Any, Any, T], undo: Undo[T] | None = None) -> T:
     """Wait for `work` from any other thread. KeyboardInterrupt cancels it."""
-    if not can_block():
+    if not _can_block():
         work.close()
         raise RuntimeError("A sandbox call would block for ever here: do not make it in __del__.")
     ended = threading.Lock()
@@ -219,7 +226,7 @@ def call_sync(work: Coroutine[Any, Any, T], undo: Undo[T] | None = None) -> T:
 def clean_up_sync(work: Callable[[], Coroutine[Any, Any, object]]) -> None:
     """`clean_up` for plain callers and finalizers. If Python is ending, the reaper does it."""
     with interrupts.watching_clean_up():
-        if can_block() and not interrupts.is_impatient():
+        if _can_block() and not interrupts.is_impatient():
             call_sync(shielded(work()))
         else:
             soon(lambda: shielded(work()))

@@ -17,13 +17,13 @@ from concurrent.futures import Future
 from typing import Any
 
 from .._errors import host_errors
-from .loop import Threads
+from .loop import Threads, forbid_blocking
 from .once import per_process
 
 # A fork waits for both. They are two so that the loop, which makes sockets, waits for no start.
 _starting, _pairing = threading.RLock(), threading.RLock()
 _sockets: weakref.WeakSet[socket.socket] = weakref.WeakSet()
-_spawner = per_process(lambda: Threads(1, "dash-sandboxes-spawner"))
+_spawner = per_process(lambda: Threads(1, "dash-sandboxes-spawner", forbid_blocking))
 
 
 def spawn(argv: Sequence[str], **options: Any) -> Future[subprocess.Popen[bytes]]:
