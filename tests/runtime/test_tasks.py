@@ -132,6 +132,11 @@ async def test_finish_all_raises_only_when_every_piece_has_ended():
     assert await finish_all(Work(1).finish()(), Work(2).finish()()) == [1, 2]
 
 
+@pytest.mark.parametrize("error", [ValueError("a verdict"), asyncio.CancelledError()])
+async def test_finish_all_gives_an_exception_that_a_piece_returns(error):
+    assert await finish_all(asyncio.sleep(0, error), asyncio.sleep(0, "")) == [error, ""]
+
+
 async def test_a_cancelled_finish_all_leaves_nothing_running():
     slow, quick = Work(slow_to_end=True), Work()
     caller = asyncio.create_task(finish_all(slow(), quick()))
