@@ -7,6 +7,7 @@ import re
 import secrets
 import socket
 import stat
+import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -392,6 +393,26 @@ async def test_a_sandbox_must_be_running_and_have_a_shell(scratch_image, folder)
         with pytest.raises(UnsupportedError, match="no /bin/sh"):
             await BridgeServer(box, binding_dir=folder, user_id="u").__aenter__()
     assert list(folder.iterdir()) == []
+
+
+FORKING = """
+import os, sys
+from dash_sandboxes import BridgeConfig, SyncSandbox
+from dash_sandboxes.bridge import BridgeServer
+
+image, folder = sys.argv[1:]
+with SyncSandbox(image) as box, BridgeServer(box, binding_dir=folder, user_id="u"):
+    if (child := os.fork()) == 0:
+        sys.exit()
+    print(os.waitpid(child, 0)[1])
+    with SyncSandbox(BridgeConfig(binding_dir=folder, user_id="u")) as bridged:
+        print(bridged.exec("echo served").stdout)
+"""
+
+
+def test_a_forked_child_that_exits_leaves_the_server_alone(busybox_image, folder):
+    done = support.run(sys.executable, "-c", FORKING, busybox_image, folder, timeout=90)
+    assert done.stdout.split() == ["0", "served"]
 
 
 @pytest.mark.slow

@@ -9,6 +9,7 @@ from typing import Self
 from ..._core.sandbox import HasSession, session_of
 from ..._errors import ConfigError
 from ..._runtime.loop import call, call_sync, clean_up, clean_up_sync
+from ..._runtime.once import per_process
 from .._protocol.binding import binding_path
 from .serving import serving
 
@@ -37,7 +38,8 @@ class BridgeServer:
         self._binding_path = binding_path(binding_dir, user_id)
         beside = self._binding_path.with_name(f"{user_id}.ledger.jsonl")
         self._ledger_path = beside if ledger is None else Path(ledger).absolute()
-        self._serving = contextlib.AsyncExitStack()
+        # A forked child finds this empty, and so leaves its parent's server alone.
+        self._serving = per_process(contextlib.AsyncExitStack)
 
     @property
     def binding_path(self) -> Path:
@@ -48,20 +50,20 @@ class BridgeServer:
         return self._ledger_path
 
     async def __aenter__(self) -> Self:
-        await call(self._start(), lambda _: self._serving.aclose())
+        await call(self._start(), lambda _: self._serving().aclose())
         return self
 
     async def __aexit__(self, *exception: object) -> None:
-        await clean_up(self._serving.aclose())
+        await clean_up(self._serving().aclose())
 
     def __enter__(self) -> Self:
-        call_sync(self._start(), lambda _: self._serving.aclose())
+        call_sync(self._start(), lambda _: self._serving().aclose())
         return self
 
     def __exit__(self, *exception: object) -> None:
-        clean_up_sync(self._serving.aclose)
+        clean_up_sync(self._serving().aclose)
 
     async def _start(self) -> None:
-        await self._serving.enter_async_context(
+        await self._serving().enter_async_context(
             serving(session_of(self._box), self._binding_path, self._ledger_path, self._budget)
         )
