@@ -1,7 +1,5 @@
 """Every error that we raise, under one root, sorted by whose failure it is."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Iterator
 from typing import Literal

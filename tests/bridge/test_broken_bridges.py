@@ -29,7 +29,7 @@ from dash_sandboxes.bridge import (
     NonceMismatchError,
 )
 from dash_sandboxes.bridge._client import connection as client
-from dash_sandboxes.bridge._client import open_session
+from dash_sandboxes.bridge._client.session import open_session
 from dash_sandboxes.bridge._protocol import wire
 from tests import support
 from tests.bridge.harness import reference_harness
@@ -218,7 +218,7 @@ def test_a_lost_call_is_final_and_is_not_repeated(folder):
 def test_one_binding_serves_one_session_at_a_time(folder, harness):
     (folder / "u.json").write_bytes((harness / "root.json").read_bytes())
     script = (
-        "import sys, asyncio; from dash_sandboxes.bridge._client import open_session;"
+        "import sys, asyncio; from dash_sandboxes.bridge._client.session import open_session;"
         "from dash_sandboxes._model.configs import BridgeConfig;"
         "asyncio.run(open_session(BridgeConfig(binding_dir=sys.argv[1], user_id='root')))"
     )

@@ -23,8 +23,8 @@ from dash_sandboxes._model.configs import BridgeConfig, PodmanConfig
 from dash_sandboxes._model.session import Command
 from dash_sandboxes._runtime.loop import call
 from dash_sandboxes.bridge import BridgeServer
-from dash_sandboxes.bridge._client import open_session
 from dash_sandboxes.bridge._client.connection import Client
+from dash_sandboxes.bridge._client.session import open_session
 from tests import support
 from tests.bridge.harness import ledger_of
 from tests.bridge.reference_client import ReferenceClient

@@ -5,8 +5,6 @@ guest init [-- CMD...]     as PID 1: reap, forward signals, and run CMD or stay 
 guest as USER ...          either, as USER: for an engine that can only start root
 """
 
-from __future__ import annotations
-
 import functools
 import hashlib
 import os

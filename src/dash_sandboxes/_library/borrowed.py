@@ -38,7 +38,7 @@ class BridgedSandbox(RunningSandbox):
         self._metadata = metadata
 
     async def _open(self, build: BuildMode) -> dict[str, StartedService]:
-        from ..bridge._client import open_session
+        from ..bridge._client.session import open_session
 
         session = await open_session(self.config, self._metadata)
         self._sessions.append(session)

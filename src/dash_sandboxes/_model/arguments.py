@@ -1,7 +1,5 @@
 """Turns a caller's arguments into what a `Session` takes."""
 
-from __future__ import annotations
-
 import os
 import posixpath
 from collections.abc import Mapping, Sequence

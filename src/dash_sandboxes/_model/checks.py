@@ -1,9 +1,7 @@
 """What `dash-sandboxes doctor` prints. A check reports a fault, and does not raise it."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, Self
 
 from .._errors import SandboxError
 
@@ -21,5 +19,5 @@ class Check:
     fix: str | None = None
 
     @classmethod
-    def failed(cls, name: str, error: SandboxError, fix: str | None = None) -> Check:
+    def failed(cls, name: str, error: SandboxError, fix: str | None = None) -> Self:
         return cls(name, "fail", error.problem, error.remedy or fix)

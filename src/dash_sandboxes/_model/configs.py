@@ -1,7 +1,5 @@
 """The config objects: frozen, hashable, and restored from eval logs."""
 
-from __future__ import annotations
-
 import difflib
 import os
 import re

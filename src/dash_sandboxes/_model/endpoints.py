@@ -1,7 +1,5 @@
 """Outside endpoints as the sandbox sees them: a port on its own loopback for each host service."""
 
-from __future__ import annotations
-
 import ipaddress
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """The settings of an image, which every engine gets in Docker's format."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime

@@ -3,11 +3,9 @@
 `None` and empty values mean "not set": the image or Docker's default decides.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 Condition = Literal["service_started", "service_healthy", "service_completed_successfully"]
 
@@ -184,7 +182,7 @@ class Service:
     userns_mode: str | None = None
     cgroup: str | None = None
 
-    def on_image(self, image: str) -> Service:
+    def on_image(self, image: str) -> Self:
         """The same service on an image that is at hand."""
         return replace(self, image=image, build=None, pull_policy="never")
 
@@ -228,7 +226,7 @@ class Project:
     name_prefix: str | None = None  # Inspect's `project_prefix`
     warnings: tuple[str, ...] = ()
 
-    def with_default_service(self, **changes: Any) -> Project:
+    def with_default_service(self, **changes: Any) -> Self:
         service = replace(self.services[self.default], **changes)
         return replace(self, services={**self.services, self.default: service})
 

@@ -9,8 +9,6 @@ Coroutines here run on the private loop. Paths are absolute. A failure is:
   because Inspect would show it to the model and score the sample.
 """
 
-from __future__ import annotations
-
 import stat
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field

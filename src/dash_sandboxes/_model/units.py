@@ -1,7 +1,5 @@
 """Sizes and durations as Docker spells them."""
 
-from __future__ import annotations
-
 import re
 
 _NUMBER = r"(\d{1,19}(?:\.\d*)?|\.\d+)"

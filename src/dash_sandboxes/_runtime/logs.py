@@ -1,7 +1,5 @@
 """Warnings that are given once, and that `DASH_SANDBOXES_STRICT=1` turns into errors."""
 
-from __future__ import annotations
-
 import functools
 import logging
 import os

@@ -5,8 +5,6 @@ and keeps tunnels moving while the caller's own loop is busy. Work runs in a cop
 context, so what it logs reaches the right sample.
 """
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import contextvars
@@ -129,9 +127,6 @@ class _Crossing(Generic[T]):
         finally:
             interrupts.waits.discard(self.wake)
 
-    def result_if_ended(self) -> T | None:
-        return self.task.result() if self.has_ended else None
-
     def cancel(self) -> None:
         # One turn later, so that the work has begun and a `shielded` in it takes effect.
         self._loop.call_soon_threadsafe(self._loop.call_soon, self._cancel)
@@ -164,7 +159,7 @@ async def clean_up(work: Coroutine[Any, Any, T]) -> T | None:
     crossing, ended = _cross(shielded(work), None)
     with interrupts.watching_clean_up(), crossing.until_impatient():
         await _wait(crossing, ended)
-    return crossing.result_if_ended()
+    return crossing.task.result() if crossing.has_ended else None
 
 
 def _cross(work: Coroutine[Any, Any, T], undo: Undo[T] | None) -> tuple[_Crossing[T], Any]:

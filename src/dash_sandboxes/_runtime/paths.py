@@ -1,7 +1,5 @@
 """Folders of ours on the host, private to the user, and the files that runs share."""
 
-from __future__ import annotations
-
 import fcntl
 import os
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Makes a sandbox's text fit for our logs, traces and errors: no secrets, no control codes."""
 
-from __future__ import annotations
-
 import contextlib
 import re
 from collections.abc import Iterable, Iterator, Mapping

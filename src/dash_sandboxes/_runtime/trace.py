@@ -4,8 +4,6 @@ Inspect puts its handler on the root logger and writes every record of level TRA
 file. Anywhere else they go only to a handler that takes records below INFO.
 """
 
-from __future__ import annotations
-
 import asyncio
 import logging
 import time

@@ -14,24 +14,13 @@ too, the next run on this host does. So each action must be safe to repeat, and 
 was never made. Calls here are synchronous, work from any thread and raise only `EngineError`.
 """
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from .owner import started_at
-from .registrar import Ticket, current
-
-__all__ = [
-    "Ticket",
-    "end_process",
-    "register",
-    "remove_path",
-    "run_command",
-    "run_id",
-    "temp_dir",
-]
+from .registrar import Ticket as Ticket
+from .registrar import current
 
 
 def run_id() -> str:

@@ -4,8 +4,6 @@ A run id is HOST-BOOT-NAMESPACE-PID-START-RANDOM. Homes and image stores are sha
 machines and containers, where a pid alone means nothing, and pids are reused.
 """
 
-from __future__ import annotations
-
 import functools
 import hashlib
 import os

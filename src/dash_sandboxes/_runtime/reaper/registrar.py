@@ -60,10 +60,8 @@ class Registrar:
             self._folder = self._folder or tickets.folder_of(self.run_id)
             if not self._reaper_is_waiting():
                 self._start_reaper(self._folder)
-            path, text = (
-                self._folder / f"{next(self._numbers):09}.json",
-                tickets.encode(kind, fields),
-            )
+            path = self._folder / f"{next(self._numbers):09}.json"
+            text = tickets.encode(kind, fields)
             deleted = {} if self._folder.exists() else self._open
             for each in (*deleted.items(), (path, text)):
                 tickets.write(*each)

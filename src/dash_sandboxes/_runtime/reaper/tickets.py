@@ -1,7 +1,5 @@
 """What each run has yet to remove: a folder named by its id, with a JSON file for each ticket."""
 
-from __future__ import annotations
-
 import json
 import os
 from collections.abc import Mapping

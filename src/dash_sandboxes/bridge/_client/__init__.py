@@ -2,7 +2,3 @@
 
 `session` stands on `commands` and `files`, those on `shell`, and that on `connection`.
 """
-
-from .session import open_session
-
-__all__ = ["open_session"]

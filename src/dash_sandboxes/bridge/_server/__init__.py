@@ -1,8 +1,9 @@
 """`BridgeServer`: the public face of the server."""
 
-import contextlib
 import math
 import os
+from collections.abc import Callable
+from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import Self
 
@@ -39,7 +40,7 @@ class BridgeServer:
         beside = self._binding_path.with_name(f"{user_id}.ledger.jsonl")
         self._ledger_path = beside if ledger is None else Path(ledger).absolute()
         # A forked child finds this empty, and so leaves its parent's server alone.
-        self._serving = per_process(contextlib.AsyncExitStack)
+        self._serving: Callable[[], AsyncExitStack] = per_process(AsyncExitStack)
 
     @property
     def binding_path(self) -> Path:
