@@ -1,8 +1,9 @@
-"""Builds a service's image once a process."""
+"""Builds a service's image."""
 
 import hashlib
 import json
 import re
+from collections.abc import Hashable
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -12,7 +13,6 @@ from ..._model.engine import Progress
 from ..._model.linux import DOCKER_CAPABILITIES
 from ..._model.project import Build, Service
 from ..._runtime import reaper
-from ..._runtime.once import Once
 from . import dockerfile, image_names, limits, settings, variables
 from .client import DOCTOR, Podman, failure_or_raise
 from .host import Host
@@ -22,35 +22,10 @@ from .privileges import runtime_flags
 _IMAGE_CONTEXT = "docker-image://"
 
 
-class Builds:
-    def __init__(self, host: Host, images: Images) -> None:
-        self._host = host
-        self._images = images
-        self._built: Once[PodmanImage] = Once()
-
-    async def get(
-        self, service: Service, *, force: bool, runtime: str | None, progress: Progress
-    ) -> PodmanImage:
-        build = service.build
-        assert build
-        source = _dockerfile_path(build)
-        key = (service.image, _digest(service), _modified(source))
-        if force:
-            self._built.results.pop(key, None)
-
-        async def work() -> PodmanImage:
-            progress(f"Building the image of service {service.name!r}")
-            job = _Job(self._host, self._images, service, build, progress)
-            with (
-                host_errors(f"build service {service.name!r}"),
-                TemporaryDirectory(dir=reaper.temp_dir(), ignore_cleanup_errors=True) as folder,
-            ):
-                return await job.run(Path(folder), force=force, runtime=runtime)
-
-        return await self._built.get(key, work)
-
-    def forget(self, image_id: str) -> None:
-        self._built.results = {k: v for k, v in self._built.results.items() if v.id != image_id}
+def key_of(service: Service) -> Hashable:
+    """It changes when the image would have to be built again."""
+    assert service.build
+    return service.image, _digest(service), _modified(_dockerfile_path(service.build))
 
 
 def _digest(service: Service) -> str:
@@ -82,14 +57,22 @@ def _modified(path: Path | None) -> int:
 
 
 @dataclass
-class _Job:
+class BuildJob:
     host: Host
     images: Images
     service: Service
     build: Build
     progress: Progress
 
-    async def run(self, folder: Path, *, force: bool, runtime: str | None) -> PodmanImage:
+    async def run(self, *, force: bool, runtime: str | None) -> PodmanImage:
+        self.progress(f"Building the image of service {self.service.name!r}")
+        with (
+            host_errors(f"build service {self.service.name!r}"),
+            TemporaryDirectory(dir=reaper.temp_dir(), ignore_cleanup_errors=True) as folder,
+        ):
+            return await self._run_in(Path(folder), force=force, runtime=runtime)
+
+    async def _run_in(self, folder: Path, *, force: bool, runtime: str | None) -> PodmanImage:
         build, service = self.build, self.service
         name = service.image or f"dash-sandboxes-build:{_digest(service)}"
         tags = [image_names.spellings(tag)[0] for tag in (name, *build.tags)]

@@ -5,6 +5,7 @@ import contextlib
 import math
 import shutil
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from ..._errors import EngineError, StartupError
@@ -95,7 +96,7 @@ class PodmanDeployment:
         flags = [
             f"--name={name}",
             *label_flags({**spec.service.labels, **ours}),
-            *launch.invocation.flags,
+            *launch.flags,
             *await arguments.sample_flags(spec, self._names, self._host),
         ]
         folder = self._own_folder(spec.service)
@@ -167,8 +168,7 @@ class PodmanDeployment:
 
 async def _launch(launch: Launch, name: str, flags: list[str], folder: Path | None) -> str:
     """Gives the container's id."""
-    spec, stdin = launch.spec, launch.invocation.stdin
-    podman = Podman(flags=launch.global_flags, env=launch.invocation.env, cwd=folder)
+    spec, stdin, podman = launch.spec, launch.stdin, replace(launch.podman, cwd=folder)
     secrets = spec.written_secrets
     try:
         container_id = await podman.create_container(spec.image.id, flags, stdin, start=not secrets)

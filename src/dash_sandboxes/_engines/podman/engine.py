@@ -1,11 +1,8 @@
 """The engine: plans a project for this host, and deploys the plan."""
 
-from __future__ import annotations
-
-import functools
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
+from ..._model.configs import ContainerConfig
 from ..._model.engine import BuildMode, Identity, Progress
 from ..._model.images import Snapshot
 from ..._model.project import Project
@@ -13,13 +10,6 @@ from .deployment import PodmanDeployment
 from .host import probe
 from .image_store import ImageStore, store_of
 from .plan import PodmanPlan, make_plan
-
-if TYPE_CHECKING:
-    from ..._model.configs import ContainerConfig
-
-
-async def open_engine(config: ContainerConfig) -> PodmanEngine:
-    return PodmanEngine(store_of(await probe()), getattr(config, "runtime", None))
 
 
 @dataclass(frozen=True)
@@ -30,8 +20,7 @@ class PodmanEngine:
     async def prepare(
         self, project: Project, *, build: BuildMode, progress: Progress
     ) -> PodmanPlan:
-        images = functools.partial(self.store.images_of, project, build, self.runtime, progress)
-        return await make_plan(project, self.store.host, self.runtime, images)
+        return await make_plan(project, self.store, self.runtime, build, progress)
 
     async def deploy(
         self, plan: PodmanPlan, identity: Identity, progress: Progress
@@ -49,3 +38,7 @@ class PodmanEngine:
 
     async def delete_snapshot(self, name: str) -> None:
         await self.store.snapshots.delete(name)
+
+
+async def open_engine(config: ContainerConfig) -> PodmanEngine:
+    return PodmanEngine(store_of(await probe()), getattr(config, "runtime", None))

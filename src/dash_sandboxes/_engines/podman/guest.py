@@ -3,9 +3,10 @@
 from ..._errors import EngineError
 from ..._guest import GUEST_DIR, guest_folder
 from ..._runtime.once import Once
-from . import archives, mounts
+from . import archives
 from .client import Podman, failure_or_raise
 from .host import Host
+from .mounts import csv_mount
 
 # /dev leaves no mark on the container's own files, but some hosts mount it noexec.
 _PLACES = ("/dev", "/run", "/var/tmp", "/tmp", "/")
@@ -19,13 +20,11 @@ async def mount_flag(host: Host) -> str:
     folder = guest_folder(host.architecture)
     if not host.remote:
         label = ["relabel=shared"] if host.selinux else []
-        return mounts.mount_flag(
-            "type=bind", f"source={folder}", f"target={GUEST_DIR}", "ro", *label
-        )
+        return csv_mount("type=bind", f"source={folder}", f"target={GUEST_DIR}", "ro", *label)
     # A server cannot see our cache. An image, unlike a volume, is filled in one step.
     name = f"localhost/dash-sandboxes-guest:{folder.name}"
     await _imported.get((host, name), lambda: _import(host, name))
-    return mounts.mount_flag("type=image", f"source={name}", f"target={GUEST_DIR}")
+    return csv_mount("type=image", f"source={name}", f"target={GUEST_DIR}")
 
 
 async def _import(host: Host, name: str) -> None:

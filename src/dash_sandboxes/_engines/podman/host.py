@@ -55,11 +55,8 @@ class Host:
     @functools.cached_property
     def engine_settings(self) -> Mapping[str, list[str]]:
         """What the user's files list under [engine], by key: names of runtimes, or folders."""
-        found: dict[str, list[str]] = {
-            "runtimes": [],
-            "cdi_spec_dirs": [],
-            "helper_binaries_dir": [],
-        }
+        keys = ("runtimes", "cdi_spec_dirs", "helper_binaries_dir")
+        found: dict[str, list[str]] = {key: [] for key in keys}
         for path in conf_files.all_files():
             with contextlib.suppress(EngineError):
                 engine = conf_files.load(path).get("engine", {})

@@ -7,7 +7,8 @@ import graphlib
 from ..._errors import ImageError
 from ..._model.engine import BuildMode, Progress
 from ..._model.project import Project, Service
-from .builds import Builds
+from ..._runtime.once import Once
+from . import builds
 from .host import Host
 from .images import Images, PodmanImage
 from .snapshots import Snapshots
@@ -17,7 +18,7 @@ class ImageStore:
     def __init__(self, host: Host) -> None:
         self.host = host
         self._images = Images(host)
-        self._builds = Builds(host, self._images)
+        self._built: Once[PodmanImage] = Once()
         self.snapshots = Snapshots(host, self._images)
 
     async def images_of(
@@ -29,10 +30,13 @@ class ImageStore:
         # One by one and before any pull, since a service may use what another builds.
         needs = {name: list(service.depends_on) for name, service in services.items()}
         for name in graphlib.TopologicalSorter(needs).static_order():
-            if mode != "never" and name in services and services[name].build:
-                found[name] = await self._builds.get(
-                    services[name], force=mode == "force", runtime=runtime, progress=progress
-                )
+            if mode != "never" and (service := services.get(name)) and service.build:
+                key = builds.key_of(service)
+                if mode == "force":
+                    self._built.results.pop(key, None)
+                job = builds.BuildJob(self.host, self._images, service, service.build, progress)
+                work = functools.partial(job.run, force=mode == "force", runtime=runtime)
+                found[name] = await self._built.get(key, work)
         rest = [name for name in services if name not in found]
         outcomes = await asyncio.gather(
             *(self._existing(services[name], progress) for name in rest), return_exceptions=True
@@ -61,7 +65,7 @@ class ImageStore:
 
     def forget(self, image_id: str) -> None:
         self._images.forget(image_id)
-        self._builds.forget(image_id)
+        self._built.results = {k: v for k, v in self._built.results.items() if v.id != image_id}
 
 
 store_of = functools.cache(ImageStore)

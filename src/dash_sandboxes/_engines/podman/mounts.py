@@ -30,7 +30,7 @@ def _mount_flag(mount: Mount, names: Names) -> str:
         options.append("suid")  # Podman's volumes are nosuid, and Docker's are not
     if source and ":" not in source + mount.target:
         return f"--volume={':'.join(filter(None, (source, mount.target, ','.join(options))))}"
-    return mount_flag(
+    return csv_mount(
         f"type={mount.type}",
         *([f"source={source}"] if source else []),
         f"target={mount.target}",
@@ -38,5 +38,5 @@ def _mount_flag(mount: Mount, names: Names) -> str:
     )
 
 
-def mount_flag(*fields: str) -> str:
+def csv_mount(*fields: str) -> str:
     return f"--mount={','.join(map(csv_field, fields))}"

@@ -1,16 +1,17 @@
 """What `prepare` works out for a project: all that is the same for each of its samples."""
 
-from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 
-from ..._model.images import Image
+from ..._model.engine import BuildMode, Progress
 from ..._model.plan import ContainerSpec, Plan, specify
 from ..._model.project import Project, Service
 from ..host_files import require_mount_sources
 from . import arguments, guest, networks, privileges, settings, variables
+from .client import Podman
 from .host import Host
+from .image_store import ImageStore
 from .images import PodmanImage
-from .variables import Invocation
 
 
 @dataclass(frozen=True)
@@ -18,8 +19,9 @@ class Launch:
     """How to start one container, but for the flags that hold a sample's names."""
 
     spec: ContainerSpec[PodmanImage]
-    global_flags: tuple[str, ...]  # they go before the subcommand
-    invocation: Invocation
+    podman: Podman
+    flags: tuple[str, ...]
+    stdin: bytes | None = field(repr=False)
 
 
 @dataclass(frozen=True)
@@ -29,12 +31,10 @@ class PodmanPlan(Plan[PodmanImage]):
 
 
 async def make_plan(
-    project: Project,
-    host: Host,
-    runtime: str | None,
-    get_images: Callable[[], Awaitable[dict[str, PodmanImage]]],
+    project: Project, store: ImageStore, runtime: str | None, build: BuildMode, progress: Progress
 ) -> PodmanPlan:
     """Whatever can be refused without an image is refused before any is built or pulled."""
+    host = store.host
     networks.check(project, host)
     services = dict(project.services)
     if forwarder := networks.forwarding_service(project, host):
@@ -42,12 +42,12 @@ async def make_plan(
     early = {name: _without_image(each, host, runtime) for name, each in services.items()}
     guest_mount = await guest.mount_flag(host)
 
-    images = await get_images()
+    images = await store.images_of(project, build, runtime, progress)
     specs, launches = specify(project, images), {}
-    for name, (global_flags, invocation) in early.items():
+    for name, launch in early.items():
         spec = specs.get(name) or ContainerSpec(services[name], images[project.default])
-        flags = (guest_mount, *invocation.flags, *arguments.image_flags(spec, host))
-        launches[name] = Launch(spec, global_flags, replace(invocation, flags=flags))
+        flags = (guest_mount, *launch.flags, *arguments.image_flags(spec, host))
+        launches[name] = replace(launch, spec=spec, flags=flags)
     network_flags = {
         key: tuple(networks.create_flags(key, network, host))
         for key, network in networks.to_create(replace(project, services=services)).items()
@@ -55,10 +55,8 @@ async def make_plan(
     return PodmanPlan(project, specs, launches, network_flags)
 
 
-def _without_image(
-    service: Service, host: Host, runtime: str | None
-) -> tuple[tuple[str, ...], Invocation]:
-    spec = ContainerSpec(service, Image())
+def _without_image(service: Service, host: Host, runtime: str | None) -> Launch:
+    spec = ContainerSpec(service, PodmanImage())
     global_flags = privileges.runtime_flags(service.runtime or runtime, host)
     passed = variables.for_container(service.environment)
     flags = (*arguments.service_flags(spec, host), *passed.flags)
@@ -67,4 +65,4 @@ def _without_image(
         # Red Hat's systems would mount their subscription keys into every container.
         global_flags.append("--default-mounts-file=/dev/null")
     ours = settings.environment(host, spec.capabilities, reach_host=networks.wants_gateway(service))
-    return tuple(global_flags), Invocation(flags, passed.stdin, {**passed.env, **ours})
+    return Launch(spec, Podman(flags=global_flags, env={**passed.env, **ours}), flags, passed.stdin)
