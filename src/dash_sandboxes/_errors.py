@@ -61,7 +61,7 @@ class EngineError(SandboxError):
     """The engine, or the machine under it, is missing or broken."""
 
     # What an engine's client made of a command that failed. Only that engine reads it.
-    cause: object = None
+    _failure: object = None
 
 
 class ImageError(EngineError):

@@ -74,7 +74,7 @@ async def test_this_podman_uses_those_words(busybox_image):
     async def causes(work):
         with pytest.raises(EngineError) as raised:
             await call(work)
-        return raised.value.cause.causes
+        return raised.value._failure.causes
 
     name, podman = unique(), Podman()
     assert await causes(podman.remove("image", [f"localhost/{name}"])) == {Cause.NO_IMAGE}
@@ -95,8 +95,8 @@ def test_an_error_drops_warnings_and_secrets_but_finds_its_cause_in_them():
     for each in (error, pickle.loads(pickle.dumps(error))):
         assert each.problem == "`podman image inspect` failed: ${KEY}: image ${WORDS}"
         assert type(each) is EngineError
-        assert each.cause.causes == {Cause.NO_IMAGE}
-        assert "hunter2" not in each.cause.output
+        assert each._failure.causes == {Cause.NO_IMAGE}
+        assert "hunter2" not in each._failure.output
     assert Failure.of(Result(125, "", "")).reason == "exit code 125"
 
 

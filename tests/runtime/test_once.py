@@ -40,6 +40,21 @@ async def test_a_failure_reaches_every_caller_and_is_not_remembered():
     assert await once.get("key", Work("second try").finish()) == "second try"
 
 
+async def test_a_caller_who_comes_just_as_the_work_fails_starts_afresh():
+    once, retries = Once(), []
+
+    async def succeed():
+        return "second try"
+
+    async def fail():
+        retries.append(asyncio.create_task(once.get("key", succeed)))
+        raise ValueError
+
+    with pytest.raises(ValueError):
+        await once.get("key", fail)
+    assert await retries[0] == "second try"
+
+
 async def test_the_work_goes_on_while_anyone_waits():
     once, work = Once(), Work("result")
     first, second = await asking(once, work, 2)

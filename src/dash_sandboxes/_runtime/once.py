@@ -29,6 +29,8 @@ class Once(Generic[T]):
         self._waiting: collections.Counter[asyncio.Task[T]] = collections.Counter()
 
     async def get(self, key: Hashable, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
+        if (task := self._running.get(key)) and task.done():  # its callback has yet to run
+            self._ended(key, task)
         if key in self.results:
             return self.results[key]
         task = self._running.get(key)

@@ -1,4 +1,4 @@
-"""Podman's commands. One that fails raises an `EngineError` whose `cause` is a `Failure`."""
+"""Podman's commands. One that fails raises an `EngineError` that holds a `Failure`."""
 
 import asyncio
 import collections

@@ -70,15 +70,15 @@ def command_error(args: Sequence[str], result: Result) -> EngineError:
     has_noun = args[0] in ("container", "image", "network", "volume")
     command, failure = " ".join(args[: 1 + has_noun]), Failure.of(result)
     error = EngineError(f"`podman {command}` failed: {failure.reason}", remedy=DOCTOR)
-    error.cause = failure
+    error._failure = failure
     return error
 
 
 def failure_or_raise(error: EngineError) -> Failure:
     """An error that holds no answer of Podman's, such as a timeout, is raised again as it is."""
-    if not isinstance(error.cause, Failure):
+    if not isinstance(error._failure, Failure):
         raise error
-    return error.cause
+    return error._failure
 
 
 def fault_of_stream(result: Result, user: str | None, *, direct: bool) -> str:
