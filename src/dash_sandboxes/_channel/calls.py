@@ -13,6 +13,7 @@ from .frames import Operation, Stage, ToGuest
 # As under Docker: KILL follows TERM after 5 s, and silence 10 s past a deadline is a fault.
 _TIMEOUT_GRACE_MS = 5000
 NO_RESPONSE_SECONDS = 10.0
+_STUCK_SECONDS = _TIMEOUT_GRACE_MS / 1000 + 1
 
 
 class Call(NamedTuple):
@@ -38,9 +39,17 @@ Run = Callable[[Call], Awaitable[Outcome]]
 
 
 async def attend(
-    guest: Connection, call: Call, strings: bytes, *, even_if_stale: bool
+    guest: Connection,
+    call: Call,
+    strings: bytes,
+    *,
+    even_if_stale: bool,
+    on_stuck: Callable[[Exchange], object] = lambda _: None,
 ) -> tuple[Exchange, bool]:
-    """Start the call, feed it and wait for its end. Also says whether it passed its deadline."""
+    """Start the call, feed it and wait for its end. Also says whether it passed its deadline.
+
+    `on_stuck` hears of a call that its guest should have killed by now.
+    """
     command, exchange = call.command, guest.begin(call.sink)
     counts = len(command.argv), len(command.env)
     exchange.send(ToGuest.START, call.operation, even_if_stale, *counts, data=strings)
@@ -52,9 +61,13 @@ async def attend(
     loop = asyncio.get_running_loop()
     timers: list[asyncio.TimerHandle] = []
 
+    def insist() -> None:
+        guest.prod(exchange)
+        timers.append(loop.call_later(_STUCK_SECONDS, on_stuck, exchange))
+
     def expire() -> None:
         exchange.send(ToGuest.STOP, _TIMEOUT_GRACE_MS)
-        guest.prod(exchange)
+        insist()
         timers.append(loop.call_later(NO_RESPONSE_SECONDS, give_up))
 
     def give_up() -> None:
@@ -76,7 +89,7 @@ async def attend(
         await exchange.wait_ended()
     except BaseException:
         exchange.abandon()
-        guest.prod(exchange)
+        insist()
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(NO_RESPONSE_SECONDS):
                 await exchange.wait_ended()

@@ -13,6 +13,7 @@ from .._runtime.tasks import Tasks, finish_all
 from . import calls
 from .calls import Call, Outcome, attend
 from .connection import Connection
+from .exchange import Exchange
 from .frames import MAX_REQUEST, Frame, Operation, Stage, ToHost, request
 from .judge import Judge
 
@@ -42,10 +43,16 @@ class Guests:
         if len(strings) > MAX_REQUEST - 16:
             is_command = call.operation is Operation.EXEC
             return Outcome(errno.E2BIG, Stage.EXEC if is_command else Stage.FILE)
+
+        def rescue(stuck: Exchange) -> None:
+            self._tasks.start(self._kill_through_spare_guest(stuck, command.user))
+
         for attempt in range(1, _ATTEMPTS + 1):
             guest = await self.get(command.user)
             # If the accounts keep changing, the newest guest is as good as a fresh `exec` could be.
-            exchange, overdue = await attend(guest, call, strings, even_if_stale=attempt > 2)
+            exchange, overdue = await attend(
+                guest, call, strings, even_if_stale=attempt > 2, on_stuck=rescue
+            )
             if exchange.lost_output:
                 raise EngineError(
                     "The host ran out of memory for the sandbox's output.",
@@ -65,12 +72,7 @@ class Guests:
         raise EngineError(f"The guest in {self._container.name} refuses every call.")
 
     async def get(self, user: str | None) -> Connection:
-        if user is not None:
-            own, user = self._container.spec.user, str(user)  # the number 0 is root, not "no user"
-            if "\0" in user:
-                raise ValueError("embedded null byte")
-            if not user or user == own or (user in _ROOT and own in ("", *_ROOT)):
-                user = None
+        user = self._other_user(user)
         guest = self._current.get(user)
         if guest and guest.is_open:
             return guest
@@ -95,6 +97,26 @@ class Guests:
 
     async def wait_closed(self) -> None:
         await finish_all(*(guest.wait_closed() for guest in self._all))
+
+    def _other_user(self, user: str | None) -> str | None:
+        """None for each way to name the container's own user."""
+        if user is None:
+            return None
+        own, user = self._container.spec.user, str(user)  # the number 0 is root, not "no user"
+        if "\0" in user:
+            raise ValueError("embedded null byte")
+        is_own = not user or user == own or (user in _ROOT and own in ("", *_ROOT))
+        return None if is_own else user
+
+    async def _kill_through_spare_guest(self, stuck: Exchange, user: str | None) -> None:
+        """A command with a core to itself can stop its guest faster than that can take a step."""
+        if not stuck.pid:
+            return
+        spare = await self._launch(self._other_user(user))
+        if isinstance(spare, Connection):
+            with contextlib.closing(spare):
+                if not stuck.has_ended:
+                    await _kill(spare, [-stuck.pid])
 
     async def _outcome(self, last: Frame, overdue: bool) -> Outcome:
         if last.type is ToHost.FAILED:
@@ -141,9 +163,8 @@ class Guests:
                 user, guest, after_kill=bool(lost and lost.direct), is_last_try=not pauses
             ):
                 raise error
-        if lost and (pids := [str(pid) for pid in lost.leftovers(guest)]):
-            kill = Call(Operation.KILL, Command(pids, "/", timeout=calls.NO_RESPONSE_SECONDS))
-            await attend(guest, kill, request(pids, "/", {}), even_if_stale=True)
+        if lost and (leftovers := lost.leftovers(guest)):
+            await _kill(guest, leftovers)
         self._current[user] = guest
         self._judge.guest_started(user)
         return guest
@@ -177,3 +198,10 @@ class Guests:
 
     def _on_loss(self) -> None:
         self._tasks.start(self._judge.guest_ended())
+
+
+async def _kill(guest: Connection, pids: list[int]) -> None:
+    """A negative number names a process group."""
+    argv = [str(pid) for pid in pids]
+    call = Call(Operation.KILL, Command(argv, "/", timeout=calls.NO_RESPONSE_SECONDS))
+    await attend(guest, call, request(argv, "/", {}), even_if_stale=True)
