@@ -8,10 +8,11 @@ from benchmarks.rivals import OURS, RIVAL
 from tests import support
 
 LOAD_ENTRY_POINT = """
-import sys, time, inspect_ai
+import gc, sys, time, inspect_ai
 from importlib.metadata import distribution
 (entry,) = distribution(sys.argv[1]).entry_points.select(group="inspect_ai")
 assert entry.module not in sys.modules
+gc.collect()  # else a full collection that Inspect has earned may fall to whoever comes next
 start = time.perf_counter()
 entry.load()
 print(time.perf_counter() - start)

@@ -180,7 +180,7 @@ def test_the_entry_point_stays_light_and_says_when_another_has_our_name():
     assert done.stderr.count('"dash-podman"') == 1
     heavy = ("_engines", "_channel", "_core", "_library", "bridge")
     assert not [name for name in done.stdout.split() if name.split(".")[1] in heavy]
-    assert "compose" not in done.stdout and "reaper" not in done.stdout
+    assert not [word for word in ("compose", "reaper", "_model.project") if word in done.stdout]
 
 
 def test_a_waiting_sample_is_started_ahead_and_again_if_that_container_dies(

@@ -15,9 +15,7 @@ from inspect_ai.util import (
 
 from .._errors import EngineError, SandboxLostError, UnsupportedError
 from .._loading.file_names import CONFIG_FILES, config_in
-from .._loading.resolve import Source, as_config, resolve, resolve_before_samples
 from .._model.configs import ContainerConfig
-from .._model.engine import Container, Identity
 from .._runtime.loop import call
 from . import display
 from .environments import Environment, this_run
@@ -28,6 +26,8 @@ from .replaced_config import warn_if_task_config_is_replaced
 
 if TYPE_CHECKING:
     from .._core.pool import Pool
+    from .._loading.resolve import Source
+    from .._model.engine import Container
 
 
 class ContainerEnvironment(Environment):
@@ -62,6 +62,7 @@ class ContainerEnvironment(Environment):
         """Find what can be found wrong before any sample, and get the images."""
         from .._core.deployed import prepare
         from .._engines import open_engine
+        from .._loading.resolve import as_config, resolve_before_samples
         from .run import build_mode
 
         await cls._own_pool()  # so that its limit can be changed while images are fetched
@@ -78,6 +79,8 @@ class ContainerEnvironment(Environment):
     ) -> dict[str, SandboxEnvironment]:
         from .._core.deployed import DeployedSandbox
         from .._core.sandbox import unique_name
+        from .._loading.resolve import resolve
+        from .._model.engine import Identity
 
         resolved = resolve(cls._source(config), cls.config_type, metadata)
         sample = ask("sample_active")
@@ -157,6 +160,8 @@ class ContainerEnvironment(Environment):
 
     @classmethod
     def _source(cls, config: object) -> Source:
+        from .._loading.resolve import as_config
+
         if isinstance(config, ComposeConfig):
             return config.model_dump(mode="json", by_alias=True, exclude_none=True)
         # With no config, Inspect's Docker provider looks in the current folder too.
