@@ -39,7 +39,7 @@ def variant(request):
 @pytest.fixture(scope="module")
 def sync_box(variant, debian_image):
     with SyncSandbox(PodmanConfig(image=debian_image, user="agent")) as box:
-        require_own_namespaces(box)
+        support.require_own_namespaces(box)
         yield box
         assert box.exec("cat /tmp/sanitizer.*", user="root").stdout == ""
 
@@ -48,10 +48,3 @@ def sync_box(variant, debian_image):
 def box(sync_box) -> Sandbox:
     """One sandbox for the module, whose default user is not root."""
     return sync_box._async
-
-
-def require_own_namespaces(box):
-    """Before a test kills every process or edits system files."""
-    for kind in ("pid", "mnt"):
-        inside = box.exec(["readlink", f"/proc/self/ns/{kind}"]).stdout.strip()
-        assert inside.startswith(kind) and inside != str(Path(f"/proc/self/ns/{kind}").readlink())

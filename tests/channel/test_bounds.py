@@ -6,8 +6,8 @@ import pytest
 
 from dash_sandboxes import CommandTimeoutError, PodmanConfig, SandboxLostError, SyncSandbox
 from dash_sandboxes._channel import calls, connection
-from tests.channel.conftest import require_own_namespaces
 from tests.channel.helpers import eventually, is_running, until_running
+from tests.support import require_own_namespaces
 from tests.support.guests import go_deaf
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from dash_sandboxes import SyncSandbox
 from tests import support
-from tests.channel.conftest import require_own_namespaces
+from tests.support import require_own_namespaces
 
 HUNG_UP, REFUSED, KILLED = "0", "2", "-9"
 

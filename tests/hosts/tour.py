@@ -35,10 +35,7 @@ def bytes_arrive_intact(box):
 
 
 def breaking(box):
-    for kind in ("pid", "mnt"):
-        inside = box.exec(["readlink", f"/proc/self/ns/{kind}"]).stdout
-        assert inside.startswith(kind)
-        assert inside != support.run("readlink", f"/proc/self/ns/{kind}").stdout
+    support.require_own_namespaces(box)
     with pytest.raises(SandboxLostError):
         box.exec("kill -KILL -1; sleep 60")
     assert box.exec("echo back").stdout == "back\n"

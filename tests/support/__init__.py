@@ -17,6 +17,7 @@ from tests.support.host import (
     dev_cache,
     peer_python,
     require_isolated,
+    require_own_namespaces,
     run,
     wait_until,
 )
@@ -42,6 +43,7 @@ __all__ = [
     "podman",
     "read_log",
     "require_isolated",
+    "require_own_namespaces",
     "run",
     "run_eval",
     "run_inspect",

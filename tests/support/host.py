@@ -22,6 +22,15 @@ def require_isolated():
     return Path(os.environ["DASH_TEST_SCRATCH"])
 
 
+def require_own_namespaces(box):
+    """Call it before a test kills every process of a `SyncSandbox` or edits its system files."""
+    for kind in ("pid", "mnt"):
+        link = Path("/proc/self/ns", kind)
+        inside = box.exec(["readlink", str(link)]).stdout.strip()
+        assert inside.startswith(f"{kind}:[")
+        assert inside != str(link.readlink())
+
+
 def made_by_setup(path):
     if not path.exists():
         raise FileNotFoundError(f"{path} is missing: run scripts/setup --all.")
