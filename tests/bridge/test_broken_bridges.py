@@ -277,17 +277,19 @@ def test_a_container_that_fills_up_then_loses_a_tool_then_dies(debian_image, use
 
 
 def test_a_command_that_kills_everything_then_spoils_the_scratch_folder(folder, busybox_image):
+    inside = "[ -e /run/.containerenv ] || exit; "
     with (
         SyncSandbox(busybox_image) as box,
         BridgeServer(box, binding_dir=folder, user_id="u"),
         session_at(folder) as session,
     ):
         support.require_own_namespaces(box)
-        done = sh(session, "kill -9 -1 $$")
+        support.require_not_our_namespaces(sh(session, support.SHOW_NAMESPACES).stdout)
+        done = sh(session, inside + "kill -9 -1 $$")
         assert (done.returncode, done.stderr) == (137, "")
         assert sh(session, "echo back").stdout == "back\n"
 
-        assert box.exec("rm -rf /tmp && touch /tmp").returncode == 0
+        assert box.exec(inside + "rm -rf /tmp && touch /tmp").returncode == 0
         for options in ({}, {"input": b"x" * 100_000}):
             with pytest.raises(SandboxLostError, match="Cannot store"):
                 sh(session, "true", **options)

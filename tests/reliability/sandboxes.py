@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import os
 
 import anyio
 
@@ -45,10 +44,7 @@ async def sh(sandbox, script, **options):
 
 async def require_contained(sandbox):
     """What follows kills every process and deletes system files, so be sure where it runs."""
-    for kind in ("pid", "mnt"):
-        inside = (await sandbox.exec(["readlink", f"/proc/self/ns/{kind}"])).stdout.strip()
-        assert inside.startswith(f"{kind}:[")
-        assert inside != os.readlink(f"/proc/self/ns/{kind}")  # noqa: PTH115
+    support.require_not_our_namespaces((await sh(sandbox, support.SHOW_NAMESPACES)).stdout)
 
 
 async def require_limit(sandbox, controller, value):

@@ -13,10 +13,12 @@ from tests.support.evals import eval_command, read_log, run_eval, run_inspect
 from tests.support.fuzz import FUZZ_SEED, fuzz_rounds
 from tests.support.host import (
     ROOT,
+    SHOW_NAMESPACES,
     conda_tool,
     dev_cache,
     peer_python,
     require_isolated,
+    require_not_our_namespaces,
     require_own_namespaces,
     run,
     wait_until,
@@ -30,6 +32,7 @@ __all__ = [
     "FUZZ_SEED",
     "ROOT",
     "SCRATCH",
+    "SHOW_NAMESPACES",
     "UnprivilegedUser",
     "baseline_env",
     "call",
@@ -43,6 +46,7 @@ __all__ = [
     "podman",
     "read_log",
     "require_isolated",
+    "require_not_our_namespaces",
     "require_own_namespaces",
     "run",
     "run_eval",

@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
+SHOW_NAMESPACES = "readlink /proc/self/ns/pid; readlink /proc/self/ns/mnt"
 
 
 def dev_cache():
@@ -22,13 +23,16 @@ def require_isolated():
     return Path(os.environ["DASH_TEST_SCRATCH"])
 
 
+def require_not_our_namespaces(shown):
+    """`shown` is what `SHOW_NAMESPACES` printed where the damage is about to be done."""
+    for kind, inside in zip(("pid", "mnt"), shown.split(), strict=True):
+        assert inside.startswith(f"{kind}:[")
+        assert inside != str(Path("/proc/self/ns", kind).readlink())
+
+
 def require_own_namespaces(box):
     """Call it before a test kills every process of a `SyncSandbox` or edits its system files."""
-    for kind in ("pid", "mnt"):
-        link = Path("/proc/self/ns", kind)
-        inside = box.exec(["readlink", str(link)]).stdout.strip()
-        assert inside.startswith(f"{kind}:[")
-        assert inside != str(link.readlink())
+    require_not_our_namespaces(box.exec(["sh", "-c", SHOW_NAMESPACES]).stdout)
 
 
 def made_by_setup(path):
