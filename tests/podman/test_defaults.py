@@ -74,7 +74,9 @@ async def test_the_hosts_file_names_only_the_container(box):
     names = {
         name for line in (await box.out("cat /etc/hosts")).splitlines() for name in line.split()[1:]
     }
-    assert names == {"localhost", box.container.name, await box.out("hostname")}
+    ip6 = ("localhost", "loopback", "localnet", "mcastprefix", "allnodes", "allrouters")
+    usual = {"localhost", *(f"ip6-{name}" for name in ip6)}
+    assert names == {*usual, box.container.name, await box.out("hostname")}
 
 
 async def test_offline_means_loopback_only(box):

@@ -48,6 +48,22 @@ class ContainerSpec(Generic[AnyImage]):
         return self.service.user or self.image.user
 
     @property
+    def has_usual_ids(self) -> bool:
+        """Otherwise the task has asked the engine for a mapping, and perhaps a user, of its own."""
+        return self.service.userns_mode in (None, "host")
+
+    def identity(self, user: str | None) -> str | None:
+        """What `guest as` needs to become `user` as `docker exec` would. None if it may not."""
+        service = self.service
+        if not ({"SETUID", "SETGID"} <= self.capabilities and self.has_usual_ids):
+            return None
+        name, group, *_ = f"{user or self.user}:".split(":")
+        variables = {**self.image.environment, **service.environment}
+        keeps_home = variables.get("HOME") and "HOME" not in service.unset_environment
+        added = ",".join(service.group_add)
+        return f"{name or 0}:{group}:{added}:{'' if keeps_home else 'home'}"
+
+    @property
     def working_dir(self) -> str:
         service = self.service
         return service.working_dir or self.image.working_dir or service.fallback_working_dir

@@ -1,6 +1,7 @@
 """Turns a container's spec into the flags of `podman run`."""
 
 import json
+import resource
 import secrets
 
 from ..._guest import GUEST_PATH
@@ -30,11 +31,11 @@ def service_flags(spec: ContainerSpec[Image], host: Host) -> list[str]:
     """What needs neither the image nor a sample's names."""
     service = spec.service
     options = {
-        "user": service.user,
         "shm-size": spec.shm_size,
         "stop-signal": service.stop_signal,
         "restart": None if service.restart == "no" else service.restart,
-        "userns": service.userns_mode,
+        # The user's `keep-id` would run every command as their account, root's too.
+        "userns": service.userns_mode or "host",
         "cgroupns": service.cgroup,
     }
     quote = csv_field if host.version < (5,) else str
@@ -47,18 +48,22 @@ def service_flags(spec: ContainerSpec[Image], host: Host) -> list[str]:
         *(f"--group-add={group}" for group in service.group_add),
         *(f"--annotation={quote(f'{key}={value}')}" for key, value in service.annotations.items()),
         *limits.cgroup_flags(service.limits, host),
-        *limits.ulimit_flags(service.ulimits, host),
+        *limits.ulimit_flags({**_core_files(host), **service.ulimits}, host),
         *limits.oom_flags(service.oom_score_adj, host),
         *privileges.flags(service, host),
+        *privileges.seccomp_flags(spec, host),
     ]
 
 
 def image_flags(spec: ContainerSpec[PodmanImage], host: Host) -> list[str]:
     service, image = spec.service, spec.image
     folder = "/" if guest_makes_working_dir(spec) else spec.working_dir
+    # Unless root is named, Podman gives it none of its groups.
+    user = service.user or ("0" if not image.user and spec.has_usual_ids else None)
     # Podman sets these two in every container, and Docker only the second, with a terminal.
     injected = {"container", *([] if service.tty else ["TERM"])} - image.environment.keys()
     return [
+        *([f"--user={user}"] if user else []),
         f"--entrypoint={json.dumps(_first_process(spec))}",
         # Podman makes the image's own if it is missing, but not one that a flag names.
         *([] if folder == image.working_dir else [f"--workdir={folder}"]),
@@ -78,6 +83,7 @@ async def sample_flags(spec: ContainerSpec[Image], names: Names, host: Host) -> 
         *(f"--{name}={names.namespace(mode)}" for name, mode in namespaces.items() if mode),
         *_hostname_flags(service),
         *mounts.flags(spec, names),
+        *privileges.selinux_flags(spec, names.project, host),
         *await networks.flags(service, names, host),
     ]
 
@@ -96,6 +102,12 @@ def _first_process(spec: ContainerSpec[Image]) -> tuple[str, ...]:
     if not spec.argv:
         return (GUEST_PATH, "init")
     return (GUEST_PATH, "init", "--", *spec.argv) if spec.service.init else spec.argv
+
+
+def _core_files(host: Host) -> dict[str, tuple[int, int]]:
+    """Docker's daemon passes on no limit to their size, where a login has a soft one of 0."""
+    hard = resource.getrlimit(resource.RLIMIT_CORE)[1]
+    return {} if host.remote else {"core": (hard, hard)}
 
 
 def _read_only_flags(spec: ContainerSpec[Image], host: Host) -> list[str]:

@@ -3,7 +3,7 @@
 import os
 import re
 import socket
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import psutil
@@ -18,6 +18,16 @@ from .names import BRIDGE, Names
 
 FORWARDER = ".forwarding"
 _HELPER_FOLDERS = ("/usr/local/libexec", "/usr/local/lib", "/usr/libexec", "/usr/lib")
+_DOCKERS_HOSTS = (
+    ("localhost", "127.0.0.1"),
+    ("localhost", "::1"),
+    ("ip6-localhost", "::1"),
+    ("ip6-loopback", "::1"),
+    ("ip6-localnet", "fe00::"),
+    ("ip6-mcastprefix", "ff00::"),
+    ("ip6-allnodes", "ff02::1"),
+    ("ip6-allrouters", "ff02::2"),
+)
 
 
 def to_create(project: Project) -> dict[str, Network]:
@@ -143,23 +153,43 @@ def _has_helper(path: str) -> bool:
 async def flags(service: Service, names: Names, host: Host) -> list[str]:
     found = []
     for key, attachment in _attachments(service).items():
-        options = ",".join(_attachment_options(service, key, attachment))
-        found.append(f"--network={names.network(key)}{':' if options else ''}{options}")
+        place = ",".join(_attachment_options(service, key, attachment))
+        found.append(f"--network={names.network(key)}{':' if place else ''}{place}")
     found = found or [f"--network={names.namespace(service.network_mode or 'none')}"]
     # Docker publishes nothing from internal networks, so samples do not contend for the ports.
     if not all(_is_internal(key, names.project) for key in _attachments(service)):
         found += [f"--publish={_publication(port)}" for port in service.ports]
     if service.network_mode != "none":
         found += [f"--dns={server}" for server in service.dns]
-        found += [f"--dns-search={domain}" for domain in service.dns_search]
-        found += [f"--dns-option={option}" for option in service.dns_opt]
+        domains, options = _search(service, host)
+        found += [f"--dns-search={domain}" for domain in domains]
+        found += [f"--dns-option={option}" for option in options]
     if not _shares_a_network(service):
+        # A remote server adds its own hosts file, and localhost must not be there twice.
+        usual = [each for each in _DOCKERS_HOSTS if each[0] != "localhost" or not host.remote]
         gateway = await _gateway(service, names, host) if wants_gateway(service) else ""
         found += [
             f"--add-host={name}:{gateway if address == 'host-gateway' else address.strip('[]')}"
-            for name, address in service.extra_hosts
+            for name, address in (*usual, *service.extra_hosts)
         ]
     return found + _sysctl_flags(service, host)
+
+
+def _search(service: Service, host: Host) -> tuple[Sequence[str], Sequence[str]]:
+    """The resolver's domains and options. Podman's own domain would be part of every peer's name.
+
+    Docker has the host's domains, and tries a name as it is first, so that a peer's wins.
+    """
+    domains, options = service.dns_search, service.dns_opt
+    if host.remote or host.network_backend != "netavark" or not {*_attachments(service)} - {BRIDGE}:
+        return domains, options
+    lines = [line.split() for line in read_if_there("/etc/resolv.conf").splitlines()]
+    hosts = {words[0]: tuple(words[1:]) for words in lines if words}
+    domains = domains or tuple(each for each in hosts.get("search", ()) if each != ".")
+    options = options or hosts.get("options", ())
+    if not any(option.startswith("ndots:") for option in options):
+        options = (*options, "ndots:0")
+    return domains or (".",), options
 
 
 def is_published(service: Service) -> bool:
@@ -186,15 +216,31 @@ def _publication(port: Port) -> str:
 
 def _sysctl_flags(service: Service, host: Host) -> list[str]:
     sysctls = {}
-    # Docker lets any user listen on a low port, and ping. Rootless Podman lacks most groups.
+    # Docker lets any user listen on a low port, and ping.
     if service.network_mode == "none" or _attachments(service):
         sysctls["net.ipv4.ip_unprivileged_port_start"] = "0"
-        if not host.rootless and not service.userns_mode:
-            sysctls["net.ipv4.ping_group_range"] = "0 2147483647"
+        if service.userns_mode in (None, "host"):
+            sysctls["net.ipv4.ping_group_range"] = _every_group(host)
     return [
         f"--sysctl={csv_field(f'{name}={value}')}"
         for name, value in {**sysctls, **service.sysctls}.items()
     ]
+
+
+def _every_group(host: Host) -> str:
+    """The kernel takes only groups that the account has, and orders them by the host's numbers."""
+    if not host.rootless:
+        return "0 2147483647"
+    ranges = host.info["host"].get("idMappings", {}).get("gidmap") or ()
+    ends = [
+        (each["host_id"] + step, each["container_id"] + step)
+        for each in ranges
+        for step in (0, each["size"] - 1)
+    ]
+    # An account's own group, which is root's inside, may come after its subordinate ones.
+    _, last = max((end for end in ends if end[1]), default=(0, 0))
+    _, first = min((end for end in ends if end[1] <= last), default=(0, 0))
+    return f"{first} {last}"
 
 
 def wants_gateway(service: Service) -> bool:
@@ -210,7 +256,7 @@ async def _gateway(service: Service, names: Names, host: Host) -> str:
         return "host-gateway"
     if host.rootless and not host.remote:
         # A rootless bridge ends in a namespace of Podman's, not on the host.
-        return _own_address()
+        return _own_address(host)
     return await Podman().gateway(names.network(keys[0]))
 
 
@@ -218,12 +264,32 @@ def _is_internal(key: str, project: Project) -> bool:
     return key in project.networks and project.networks[key].internal
 
 
-def _own_address() -> str:
-    for addresses in psutil.net_if_addrs().values():
-        for each in addresses:
+def _own_address(host: Host) -> str:
+    """Pasta takes the addresses of the main interface for its own, so those do not lead out."""
+    uses_pasta = host.version >= (5,) and host.info["host"].get("rootlessNetworkCmd") in (
+        None,
+        "pasta",
+    )
+    taken = _main_interface() if uses_pasta else None
+    for interface, addresses in psutil.net_if_addrs().items():
+        for each in addresses if interface != taken else ():
             if each.family == socket.AF_INET and not each.address.startswith("127."):
                 return each.address
+    endpoints = "PodmanConfig(endpoints=...) to reach a service on the host."
+    if taken:
+        raise UnsupportedError(
+            f"`host-gateway` cannot reach this host under rootless Podman {host.version_text}: "
+            f"its only address is that of {taken}, which pasta takes for the containers' own.",
+            remedy=f"Use Podman 5.3 or later, or {endpoints}",
+        )
     raise UnsupportedError(
         "`host-gateway` needs an address of this host other than loopback, and it has none.",
-        remedy="Use PodmanConfig(endpoints=...) to reach a service on the host.",
+        remedy=f"Use {endpoints}",
     )
+
+
+def _main_interface() -> str | None:
+    """The one with the first default route, or else with the first route."""
+    routes = [line.split() for line in read_if_there("/proc/net/route").splitlines()[1:]]
+    routes.sort(key=lambda route: route[1] != "00000000")
+    return routes[0][0] if routes else None

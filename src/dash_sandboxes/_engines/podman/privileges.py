@@ -1,17 +1,22 @@
 """What a container may do and touch: capabilities, security options, devices and its runtime."""
 
+import json
 from pathlib import Path
 
 from ..._errors import UnsupportedError
 from ..._model.images import Image
 from ..._model.linux import DOCKER_CAPABILITIES, capability_name
 from ..._model.plan import ContainerSpec, is_root
-from ..._model.project import Gpus, Service
+from ..._model.project import Gpus, Mount, Project, Service
+from ..._model.system_calls import ARCHITECTURES, seccomp_filter
 from ..._runtime.logs import not_enforced
+from ..._runtime.paths import read_if_there
+from .cache_files import cached_file
 from .host import Host, find_program
 
 _CDI_KINDS = {"nvidia": "nvidia.com/gpu", "amd": "amd.com/gpu"}
 _CDI_FOLDERS = ("/etc/cdi", "/var/run/cdi")
+_STOCK_FILTER = "share/containers/seccomp.json"
 
 
 def flags(service: Service, host: Host) -> list[str]:
@@ -42,6 +47,67 @@ def capability_flags(spec: ContainerSpec[Image], host: Host) -> list[str]:
         *(f"--cap-add={name}" for name in sorted(added)),
         *(f"--cap-drop={name}" for name in sorted(given - wanted)),
     ]
+
+
+def seccomp_flags(spec: ContainerSpec[Image], host: Host) -> list[str]:
+    if not has_dockers_filter(spec.service, host):
+        return []
+    rules = json.dumps(seccomp_filter(spec.capabilities, host.architecture))
+    return [f"--security-opt=seccomp={cached_file('seccomp.json', rules)}"]
+
+
+def has_dockers_filter(service: Service, host: Host) -> bool:
+    """A remote server would look for the file on its own disk."""
+    return (
+        not (service.privileged or _sets("seccomp", service) or host.remote)
+        and host.architecture in ARCHITECTURES
+        and _has_stock_filter(host)
+    )
+
+
+def _has_stock_filter(host: Host) -> bool:
+    """One that the user or the site chose stays in force."""
+    security = host.info["host"]["security"]
+    path = security.get("seccompProfilePath", "")
+    return bool(security.get("seccompEnabled")) and (
+        not path
+        or path.endswith(_STOCK_FILTER)
+        or read_if_there(path) == (read_if_there(f"/usr/{_STOCK_FILTER}") or None)
+    )
+
+
+def selinux_flags(spec: ContainerSpec[Image], project: Project, host: Host) -> list[str]:
+    """Docker confines no container with SELinux by default, so tasks do not label what they mount.
+
+    A confined service could not use such files or devices, and relabelling would change the user's.
+    """
+    service = spec.service
+    if not host.selinux or service.privileged or _sets("label", service):
+        return []
+    return ["--security-opt=label=disable"] if _uses_the_host(service, project) else []
+
+
+def _uses_the_host(service: Service, project: Project) -> bool:
+    lenders = [source.partition(":")[0] for source in service.volumes_from]
+    return (
+        bool(service.gpus or service.devices)
+        or any(secret.file for secret in service.secrets)
+        or any(_is_unlabelled(mount, project) for mount in service.mounts)
+        or "container" in lenders
+        or any(_uses_the_host(project.services[name], project) for name in lenders)
+    )
+
+
+def _is_unlabelled(mount: Mount, project: Project) -> bool:
+    if {"z", "Z"} & set(mount.options):
+        return False
+    if mount.type == "volume" and mount.source:
+        return "device" in project.volumes[mount.source].driver_opts
+    return mount.type == "bind"
+
+
+def _sets(name: str, service: Service) -> bool:
+    return any(_security_option(each).startswith(f"{name}=") for each in service.security_opt)
 
 
 def _security_option(option: str) -> str:
