@@ -63,5 +63,7 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.path.is_relative_to(support.ROOT / "tests" / "clusters"):
             item.add_marker(pytest.mark.clusters)
+        if item.path.is_relative_to(support.ROOT / "tests" / "vm"):
+            item.add_marker(pytest.mark.vm)
         if getattr(getattr(item, "obj", None), "is_hypothesis_test", False):
             item.add_marker(pytest.mark.fuzz)
