@@ -1,5 +1,6 @@
 """Podman as the host has it: one probe, the user's settings untouched, and limits that it lacks."""
 
+import dataclasses
 import json
 import os
 import shutil
@@ -7,10 +8,12 @@ import sys
 
 import pytest
 
-from dash_sandboxes._engines.podman import host, limits, networks
+from dash_sandboxes._engines.podman import guest, host, limits, limits_in_force, networks
 from dash_sandboxes._errors import EngineError, UnsupportedError
 from dash_sandboxes._model.project import Limits, Network
+from dash_sandboxes._runtime.loop import call
 from tests import support
+from tests.hosts.hosts import open_host
 from tests.podman.support import compose, local, one_service, rootful, running
 
 PROBE = """
@@ -39,6 +42,10 @@ def test_the_host_is_asked_once_until_its_settings_change(tmp_path):
     for saved in tmp_path.glob("dash-sandboxes/podman/info-*"):
         saved.write_text("{}")
     assert probes() == 1
+    # Each job of a cluster has a temporary folder, and perhaps settings, of its own.
+    env["TMPDIR"] = tmp_path
+    assert probes() == 0
+    assert len(list(tmp_path.glob("dash-sandboxes/podman/info-*"))) == 1
 
 
 def own_settings(folder, text):
@@ -94,6 +101,72 @@ with SyncSandbox({{"services": {{"default": {service!r}}}}}) as box:
     assert done.stdout.split() == ["/built", "8192"]
 
 
+@local
+@rootful
+def test_lists_that_the_user_appends_to_are_replaced_all_the_same(busybox_image):
+    program = f"""
+from dash_sandboxes import SyncSandbox
+with SyncSandbox("{busybox_image}") as box:
+    print(box.exec("echo $LEAK; ls -d /leak; grep CapBnd /proc/1/status").stdout)
+"""
+    with open_host("rootful-5", busybox_image) as podman5:
+        with (podman5.folder / "containers.conf").open("a") as file:
+            file.write(
+                '[containers]\nenv = ["LEAK=1", {append = true}]\n'
+                'volumes = ["/usr:/leak:ro", {append = true}]\n'
+                'default_capabilities = ["SYS_ADMIN", {append = true}]\n'
+            )
+        shown = podman5.run(sys.executable, "-c", program).stdout
+    assert shown.split() == ["CapBnd:", "00000000a80425fb"]
+
+
+@local
+async def test_under_selinux_a_cache_that_takes_no_label_is_not_relabelled(monkeypatch, commands):
+    confined = dataclasses.replace(await call(host.probe()), selinux=True)
+    real = guest.mount_flag
+    monkeypatch.setattr(guest, "mount_flag", lambda _: real(confined))
+    for mount, words in [
+        (("xfs", ["rw", "seclabel"]), "relabel=shared"),
+        (("nfs4", ["rw"]), "--mount=type=image"),
+    ]:
+        monkeypatch.setattr(guest, "file_system", lambda _, mount=mount: mount)
+        guest._takes_labels.cache_clear()
+        async with running(one_service()) as sample:
+            assert await sample.out("echo ran") == "ran"
+        assert words in [line for line in commands() if "run --detach" in line][-1]
+    guest._takes_labels.cache_clear()
+
+
+@local
+@rootful
+async def test_limits_are_read_back_from_the_container(monkeypatch, caplog):
+    project = one_service(limits=Limits(memory=2**26, pids=50, cpus=0.5, cpuset="0"))
+    monkeypatch.setenv("DASH_SANDBOXES_STRICT", "1")
+    async with running(project):
+        pass
+    monkeypatch.setattr(limits, "cgroup_flags", lambda *_: ["--pids-limit=50"])
+    with pytest.raises(UnsupportedError, match="`mem_limit` is not enforced: Podman accepted"):
+        async with running(project):
+            pass
+    monkeypatch.delenv("DASH_SANDBOXES_STRICT")
+    async with running(project):
+        assert [message.split()[0] for message in caplog.messages] == ["`mem_limit`", "`cpus`"]
+
+
+@pytest.mark.parametrize(
+    ("cgroup", "missing"),
+    [("/user.slice/libpod-1f.scope/container", ["cpus"]), ("/job_1", ["memory", "cpus"])],
+)
+def test_limits_under_cgroups_version_2(tmp_path, cgroup, missing):
+    scope = tmp_path / "user.slice/libpod-1f.scope"
+    for folder in (scope / "container", tmp_path / "job_1"):
+        folder.mkdir(parents=True)
+    (scope / "memory.max").write_text("67108864\n")
+    (scope / "cpu.max").write_text("max 100000\n")
+    asked = {"memory": 2**26, "cpus": 1.0}
+    assert limits_in_force.not_in_cgroup(f"0::{cgroup}\n", "1f", asked, tmp_path) == missing
+
+
 def described(version="5.2.0", *, rootless=True, **facts):
     """Hosts that cannot be staged here, from what `podman info` says on them."""
     defaults = {
@@ -139,7 +212,7 @@ def test_a_limit_that_the_host_ignores_gives_one_warning(caplog, monkeypatch, fa
 
 
 def test_an_old_podman_is_refused():
-    with pytest.raises(EngineError, match=r"3\.4\.4 is too old"):
+    with pytest.raises(EngineError, match=r"(?s)3\.4\.4 is too old.*Ubuntu 22.04.*conda-forge"):
         described("3.4.4")
 
 

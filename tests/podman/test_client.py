@@ -22,6 +22,7 @@ from tests.podman.support import unique
 
 MESSAGES = [
     (Cause.DATABASE_LOCKED, "beginning transaction: database is locked"),
+    (Cause.NO_PAUSE_FOLDER, "open /tmp/a/libpod/tmp/pause.pid: no such file or directory"),
     (Cause.ALREADY_EXISTS, "volume with name a already exists: volume already exists"),
     (Cause.NO_CONTAINER, "inspecting object: no such container a"),
     (Cause.NO_CONTAINER, "container has already been removed"),
@@ -42,8 +43,15 @@ MESSAGES = [
     (Cause.UNKNOWN_DEVICE, "unresolvable CDI devices nvidia.com/gpu=2"),
     (Cause.ULIMIT_TOO_HIGH, "error setting rlimit type 6: operation not permitted"),
     (Cause.NO_SUCH_CPUS, "requested CPUs are not available - requested 9, available: 0-1"),
+    (Cause.NO_SESSION_FOLDER, "creating events dirs: mkdir /run/user/1000: permission denied"),
+    (Cause.PRIVILEGED_PORT, "rootlessport cannot expose privileged port 80, you can add"),
+    (Cause.NO_KEYS_LEFT, "crun: create keyring `1f`: Disk quota exceeded: OCI runtime error"),
+    (Cause.NO_KEYS_LEFT, "unable to create session key: disk quota exceeded"),
+    (Cause.NO_TUN_DEVICE, 'slirp4netns failed: "open(\\"/dev/net/tun\\"): Permission denied'),
+    (Cause.NO_LABELS, "lsetxattr /home/a/data: operation not supported"),
     # A broken store or a registry's refusal must not pass for one of those.
     (None, "open /var/lib/containers/storage/storage.lock: no such file or directory"),
+    (None, "write /home/a/.local/share/containers/a: disk quota exceeded"),
     (None, "write /var/tmp/a: no space left on device"),
     (None, "reading manifest latest: requested access to the resource is denied"),
     (None, "received unexpected HTTP status: 429 Too Many Requests"),

@@ -9,7 +9,7 @@ import click
 
 from .._engines import ENGINES, engine_module
 from .._errors import SandboxError
-from .._model.checks import Check
+from .._model.checks import Check, not_made
 from .._runtime.redact import printable
 from .output import json_option, print_json
 
@@ -64,11 +64,22 @@ async def _examine(provider: str, image: str | None, report: Callable[[Check], N
         from ..bridge._client import checks as module
     else:
         module = engine_module(provider, "checks")
-    checks = await call(module.run_checks())
-    for check in checks:
+    names, made = list(getattr(module, "NAMES", ())), list[Check]()
+
+    def record(check: Check) -> None:
+        made.append(check)
         report(check)
-    if provider == "podman" and checks[0].status != "fail":
-        await _try_podman(image, report)
+
+    for check in await call(module.run_checks()):
+        record(check)
+    if provider == "podman":
+        from .trials import NAMES
+
+        names += NAMES
+        if made[0].status != "fail":
+            await _try_podman(image, record)
+    for check in not_made(names, made):
+        report(check)
 
 
 async def _try_podman(image: str | None, report: Callable[[Check], None]) -> None:

@@ -13,6 +13,8 @@ from .._library import Sandbox
 from .._model.checks import Check
 from .._model.configs import PodmanConfig
 
+NAMES = ("sandbox", "memory limit", "network", "name lookup", "isolation")
+
 _GIVE_AN_IMAGE = "Run `dash-sandboxes doctor --image busybox`, which pulls about 2 MB."
 _PATIENCE = 15.0
 _MEMORY_LIMIT = 128 * 1024**2
@@ -73,6 +75,10 @@ async def run_trials(image: str | None, *, limits: bool) -> AsyncGenerator[Check
             yield Check("sandbox", "ok", f"ran {image} in {time.monotonic() - started:.1f} s")
             if limits:
                 yield await _memory_limit(box)
+            else:
+                yield Check(
+                    "memory limit", "skip", "Podman has no cgroup for it.", "See `cgroups`."
+                )
     except SandboxError as error:
         yield Check.failed("sandbox", error, "See the manual's Troubleshooting page.")
         return
@@ -87,7 +93,7 @@ async def run_trials(image: str | None, *, limits: bool) -> AsyncGenerator[Check
             "Offline sandboxes work. For networks, see `network tools` "
             "and the manual's Troubleshooting page."
         )
-        yield Check("network", "warn", error.problem, fix)
+        yield Check("network", "fail", error.problem, fix)
 
 
 async def _find_tools(box: Sandbox) -> _Tools | None:
@@ -127,16 +133,13 @@ async def _traffic(image: str, tools: _Tools) -> list[Check]:
     async with Sandbox({"services": {"default": idle, "target": server}}) as pair:
         address = await _address(pair.service("target"))
         if not await hears_soon(pair, address):
-            return [Check("network", "warn", "One service cannot reach another.", _FIREWALL)]
+            return [Check("network", "fail", "One service cannot reach another.", _FIREWALL)]
         checks = [Check("network", "ok", "one service reached another")]
         if await hears_soon(pair, "target"):
             checks.append(Check("name lookup", "ok", "one service found another by name"))
         else:
-            fix = (
-                "Install aardvark-dns, and let UDP port 53 in from podman* interfaces. Rootless, "
-                "it needs a systemd user session: `loginctl enable-linger`."
-            )
-            checks.append(Check("name lookup", "warn", "A service's name does not resolve.", fix))
+            fix = "Install aardvark-dns, and let UDP port 53 in from podman* interfaces."
+            checks.append(Check("name lookup", "fail", "A service's name does not resolve.", fix))
         async with Sandbox({"services": {"default": idle}}) as stranger:
             crossed = await hears(stranger, address)
     if crossed:

@@ -2,7 +2,8 @@
 
 - `engine`, with `async def open_engine(config) -> Engine`;
 - `inventory`, which is an `Inventory`;
-- `checks`, with `async def run_checks() -> list[Check]`, for `doctor`.
+- `checks`, with `async def run_checks() -> list[Check]`, for `doctor`, and `NAMES`: the checks
+  that a good host shows. One that is left out is shown as skipped.
 """
 
 from __future__ import annotations

@@ -7,10 +7,14 @@ import os
 from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 
+import psutil
+
 from .._errors import ConfigError
 from .._model.images import Image
 from .._model.plan import ContainerSpec
 from .._runtime.paths import try_lock
+
+_NETWORK_FILE_SYSTEMS = ("nfs", "lustre", "gpfs", "cifs", "smb", "beegfs", "ceph", "panfs", "afs")
 
 
 def require_mount_sources(spec: ContainerSpec[Image]) -> None:
@@ -27,6 +31,27 @@ def require_mount_sources(spec: ContainerSpec[Image]) -> None:
                 f"{os.uname().nodename}: {error.strerror}.",
                 remedy="Create it, or correct the path.",
             ) from error
+
+
+def file_system(path: Path) -> tuple[str, list[str]]:
+    """The type and the options of the mount that holds a path."""
+    real = path.resolve()
+    mounts = [m for m in psutil.disk_partitions(all=True) if real.is_relative_to(m.mountpoint)]
+    # Of mounts on one folder, the last is on top.
+    mount = max(reversed(mounts), key=lambda each: len(each.mountpoint), default=None)
+    return (mount.fstype, mount.opts.split(",")) if mount else ("", [])
+
+
+def is_on_the_network(kind: str) -> bool:
+    return kind.removeprefix("fuse.").startswith(_NETWORK_FILE_SYSTEMS)
+
+
+def mounts_below(folder: Path) -> list[Path]:
+    """The mount points that can be reached under a folder, relative to it."""
+    real = folder.resolve()
+    points = {Path(mount.mountpoint) for mount in psutil.disk_partitions(all=True)}
+    below = (point for point in points if real in point.parents and os.access(point, os.F_OK))
+    return sorted(point.relative_to(real) for point in below)
 
 
 def key_of(*parts: object) -> str:

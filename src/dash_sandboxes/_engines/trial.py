@@ -8,7 +8,7 @@ from typing import Any
 
 from .._errors import EngineError, host_errors
 from .._model.engine import Deployment, Engine, Identity
-from .._model.project import Limits, Project, Service
+from .._model.project import Attachment, Limits, Network, Project, Service
 from .._runtime.paths import cache_dir
 from .._runtime.tasks import shielded
 
@@ -17,21 +17,29 @@ _NO_LIMITS = Limits()
 
 @contextlib.asynccontextmanager
 async def trial_sandbox(
-    engine: Engine[Any], limits: Limits = _NO_LIMITS
+    engine: Engine[Any],
+    limits: Limits = _NO_LIMITS,
+    *,
+    image: str | None = None,
+    online: bool = False,
 ) -> AsyncIterator[Deployment]:
-    """It has started, and its guest has spoken."""
-    image = cache_dir("empty-image")
-    with host_errors(f"write to {image}"):
-        (image / "etc").mkdir(exist_ok=True)
+    """It has started, and its guest has spoken. With no `image`, its root is an empty folder."""
+    if image is None:
+        folder = cache_dir("empty-image")
+        with host_errors(f"write to {folder}"):
+            (folder / "etc").mkdir(exist_ok=True)
+        image = str(folder)
+    networks = {"default": Network()} if online else {}
     service = Service(
         name="default",
-        image=str(image),
+        image=image,
         entrypoint=(),
         idle=True,
-        network_mode="none",
+        network_mode=None if online else "none",
+        networks=dict.fromkeys(networks, Attachment()),
         limits=limits,
     )
-    project, unheard = Project(services={"default": service}), list[str]().append
+    project, unheard = Project(services={"default": service}, networks=networks), list[str]().append
     plan = await engine.prepare(project, build="auto", progress=unheard)
     deployment = await engine.deploy(plan, Identity(name=f"doctor-{os.urandom(6).hex()}"), unheard)
     try:

@@ -1,29 +1,32 @@
-"""`doctor` for Podman: what can be told about a host without starting a container."""
+"""`doctor` for Podman: what can be told about a host that has no image yet."""
 
-import getpass
 import os
 import shutil
-import sys
 from pathlib import Path
-
-import psutil
 
 from ..._errors import EngineError, SandboxError
 from ..._guest import guest_folder
 from ..._model.checks import Check
 from ..._model.project import Attachment, Network, Project, Service
-from ..._runtime.paths import read_if_there
-from . import networks
-from .client import Podman, StoreAddress
+from ..._runtime.tasks import shielded
+from ..host_files import file_system, is_on_the_network
+from ..trial import trial_sandbox
+from . import account_checks, archives, network_helpers, networks, obstacles
+from .client import DOCTOR, Podman, StoreAddress
+from .engine import PodmanEngine
 from .host import Host, cgroups_are_hybrid, describe, probe, read_info
+from .image_store import store_of
+
+NAMES = (
+    *("podman", "runtime", "subordinate ids", "storage", "cgroups", "machine", "user namespaces"),
+    *("runtime folder", "login session", "user mapping", "keyring", "SELinux", "network tools"),
+    *("guest program", "default network"),
+)
 
 _USUAL_IDS = 65536
-_LOW_SPACE = 5 * 1024**3
-_NETWORK_FILE_SYSTEMS = ("nfs", "lustre", "gpfs", "cifs", "smb", "beegfs", "ceph", "panfs", "afs")
+_GIB = 1024**3
+_LOW_SPACE = 5 * _GIB
 _LIMITS = ("memory", "cpu", "cpuset", "pids")
-_MOVE_THE_STORE = "Set `graphroot` in ~/.config/containers/storage.conf to a folder on a local disk"
-# Switches that keep ordinary users from making user namespaces, and the value that does so.
-_NAMESPACE_SWITCHES = {"user.max_user_namespaces": "0", "kernel.unprivileged_userns_clone": "0"}
 
 
 async def run_checks() -> list[Check]:
@@ -32,7 +35,9 @@ async def run_checks() -> list[Check]:
         try:
             info = await read_info()
         except EngineError as error:
-            return _explain(error)
+            causes, _ = obstacles.find()
+            fix = "Put right what follows." if causes else error.remedy
+            return [Check("podman", "fail", error.problem, fix), *causes]
         host = describe(info)
     except EngineError as error:  # it is missing or too old
         return [Check.failed("podman", error)]
@@ -43,8 +48,16 @@ async def run_checks() -> list[Check]:
         subordinate_ids(host),
         storage(host),
         cgroups(host),
+        machine(host),
+        account_checks.user_namespaces(host),
+        account_checks.runtime_folder(host),
+        account_checks.session(host),
+        account_checks.user_mapping(host),
+        account_checks.keyring(host),
+        account_checks.selinux(host),
         network_tools(host),
         _guest(host),
+        await _default_network(host),
     ]
 
 
@@ -54,39 +67,6 @@ async def local_images() -> list[str]:
 
 async def enforces_memory_limit() -> bool:
     return "memory" in (await probe()).controllers
-
-
-def _explain(error: EngineError) -> list[Check]:
-    """Podman does not answer, so look for the usual causes without it."""
-    causes = []
-    if os.environ.get("CONTAINER_HOST") or os.environ.get("CONTAINER_CONNECTION"):
-        fix = "Start the service that CONTAINER_HOST or CONTAINER_CONNECTION names, or unset them."
-    elif sys.platform != "linux":
-        fix = "Run `podman machine init` once, then `podman machine start`."
-    else:
-        causes = [*_runtime_folder(), *_user_namespaces()] if os.geteuid() else []
-        if os.geteuid() and not shutil.which("newuidmap"):
-            causes.append(Check("subordinate ids", "fail", "newuidmap is missing.", _ids_fix()))
-        fix = "Put right what follows." if causes else "Make `podman info` succeed."
-    return [Check("podman", "fail", error.problem, fix), *causes]
-
-
-def _runtime_folder() -> list[Check]:
-    folder = os.environ.get("XDG_RUNTIME_DIR")
-    if not folder or (os.access(folder, os.W_OK) and Path(folder).stat().st_uid == os.geteuid()):
-        return []
-    detail = f"XDG_RUNTIME_DIR is {folder}, which is missing or not yours."
-    fix = 'Run `export XDG_RUNTIME_DIR=/tmp/run-$UID; mkdir -p -m 700 "$XDG_RUNTIME_DIR"`.'
-    return [Check("runtime folder", "fail", detail, fix)]
-
-
-def _user_namespaces() -> list[Check]:
-    found = []
-    for name, off in _NAMESPACE_SWITCHES.items():
-        if read_if_there(Path("/proc/sys", *name.split("."))).strip() == off:
-            fix = f"Ask an administrator to raise the sysctl {name}."
-            found.append(Check("user namespaces", "fail", f"{name} is {off}.", fix))
-    return found
 
 
 def runtime(host: Host) -> Check:
@@ -110,34 +90,23 @@ def subordinate_ids(host: Host) -> Check:
         return Check(name, "ok", f"{count:,}")
     if count > 0:
         detail = f"There are {count:,}. Images that use higher ids, such as nobody's, will fail."
-        return Check(name, "warn", detail, _ids_fix())
+        return Check(name, "warn", detail, obstacles.ids_fix())
     detail = "This account has none, so most images cannot be pulled and only root can run."
-    return Check(name, "fail", detail, _ids_fix())
-
-
-def _ids_fix() -> str:
-    try:
-        user = getpass.getuser()
-    except (KeyError, OSError):
-        user = "USER"
-    return (
-        "Ask an administrator to install newuidmap (package uidmap or shadow-utils) and to run "
-        f"`usermod --add-subuids 100000-165535 --add-subgids 100000-165535 {user}`, with a range "
-        "that is free in /etc/subuid. Then run `podman system migrate`. The apptainer provider "
-        "works without."
-    )
+    return Check(name, "fail", detail, obstacles.ids_fix())
 
 
 def storage(host: Host) -> Check:
     store = host.info["store"]
     driver, root = store["graphDriverName"], store["graphRoot"]
     kind, options = ("", []) if host.remote else file_system(Path(root))
-    if kind.removeprefix("fuse.").startswith(_NETWORK_FILE_SYSTEMS):
+    move = "Set `graphroot` in ~/.config/containers/storage.conf to a folder on a local disk"
+    label = f" {account_checks.label_fix(host, 'FOLDER')}" if host.selinux else ""
+    if is_on_the_network(kind):
         detail = f"{root} is on {kind}, which cannot give files to a container's users."
-        return Check("storage", "fail" if host.rootless else "warn", detail, f"{_MOVE_THE_STORE}.")
+        return Check("storage", "fail" if host.rootless else "warn", detail, f"{move}.{label}")
     if "noexec" in options:
         detail = f"{root} is mounted noexec."
-        return Check("storage", "fail", detail, f"{_MOVE_THE_STORE} where programs can run.")
+        return Check("storage", "fail", detail, f"{move} where programs can run.{label}")
     if driver == "vfs":
         fix = (
             'Set driver = "overlay" under [storage] in ~/.config/containers/storage.conf, after '
@@ -147,20 +116,10 @@ def storage(host: Host) -> Check:
     free = store.get("graphRootAllocated", 0) - store.get("graphRootUsed", 0)
     if not host.remote:
         free = shutil.disk_usage(root).free
-    detail = f"{driver} in {root}, {free / 1024**3:.1f} GiB free"
+    detail = f"{driver} in {root}, {free / _GIB:.1f} GiB free"
     if free < _LOW_SPACE:
-        return Check("storage", "warn", detail, f"Run `podman image prune`. {_MOVE_THE_STORE}.")
+        return Check("storage", "warn", detail, f"Run `podman image prune`. {move}.{label}")
     return Check("storage", "ok", detail)
-
-
-def file_system(path: Path) -> tuple[str, list[str]]:
-    """The type and the options of the mount that holds a path."""
-    mounts = [
-        m for m in psutil.disk_partitions(all=True) if path.resolve().is_relative_to(m.mountpoint)
-    ]
-    # Of mounts on one folder, the last is on top.
-    mount = max(reversed(mounts), key=lambda each: len(each.mountpoint), default=None)
-    return (mount.fstype, mount.opts.split(",")) if mount else ("", [])
 
 
 def cgroups(host: Host) -> Check:
@@ -181,6 +140,19 @@ def cgroups(host: Host) -> Check:
     return Check("cgroups", "warn", f"Limits on {', '.join(missing)} are not enforced.", fix)
 
 
+def machine(host: Host) -> Check:
+    cpus, memory = host.info["host"]["cpus"], host.info["host"]["memTotal"] / _GIB
+    detail = f"{cpus} CPUs and {memory:.1f} GiB of memory"
+    # Two sandboxes run for each CPU. The kernel keeps about a tenth of the memory for itself.
+    if memory >= 0.85 * max(4, cpus):
+        return Check("machine", "ok", detail)
+    fix = "Lower --max-sandboxes."
+    if host.remote:
+        fix += " Or stop a podman machine, and run `podman machine set --memory 8192`."
+    detail = f"With {detail}, commands may be killed for lack of memory when many samples run."
+    return Check("machine", "warn", detail, fix)
+
+
 def network_tools(host: Host) -> Check:
     name, facts = "network tools", host.info["host"]
     tools = [host.network_backend]
@@ -189,11 +161,10 @@ def network_tools(host: Host) -> Check:
         tools.append(helper)
         if not (facts.get(helper) or {}).get("executable"):
             fix = f"Install {'passt' if helper == 'pasta' else helper}."
-            return Check(name, "warn", f"Without {helper}, only offline sandboxes start.", fix)
+            return Check(name, "fail", f"Without {helper}, only offline sandboxes start.", fix)
         if not host.remote and not os.access("/dev/net/tun", os.R_OK | os.W_OK):
             detail = "You cannot open /dev/net/tun, so only offline sandboxes start."
-            fix = "Ask an administrator for `modprobe tun` and `chmod 666 /dev/net/tun`."
-            return Check(name, "warn", detail, fix)
+            return Check(name, "fail", detail, network_helpers.TUN_FIX)
     pair = {each: Service(name=each, networks={"default": Attachment()}) for each in ("a", "b")}
     try:
         networks.check_name_lookup(Project(services=pair, networks={"default": Network()}), host)
@@ -207,3 +178,20 @@ def _guest(host: Host) -> Check:
         return Check("guest program", "ok", str(guest_folder(host.architecture)))
     except EngineError as error:
         return Check.failed("guest program", error)
+
+
+async def _default_network(host: Host) -> Check:
+    """Starts one as a compose file would, with an image that holds only the guest."""
+    name, image = "default network", f"localhost/dash-sandboxes-doctor:{os.urandom(6).hex()}"
+    try:
+        ticket = StoreAddress.current().watch_image(image)
+        await Podman().import_image(archives.of_guest(host.architecture, "guest"), image)
+        try:
+            async with trial_sandbox(PodmanEngine(store_of(host), None), image=image, online=True):
+                return Check(name, "ok", "a service started on a compose file's default network")
+        finally:
+            await shielded(Podman().remove("image", [image]))
+            ticket.release()
+    except SandboxError as error:
+        fix = "See Networks on the manual's Troubleshooting page. Offline sandboxes need none."
+        return Check(name, "fail", error.problem, (error.remedy or DOCTOR).replace(DOCTOR, fix))

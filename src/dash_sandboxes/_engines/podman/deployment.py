@@ -14,8 +14,9 @@ from ..._model.inventory import Kind
 from ..._model.project import Service, Volume
 from ..._runtime import reaper
 from ..._runtime.tasks import finish_all, shielded
-from . import archives, arguments, inventory, networks
+from . import archives, arguments, inventory, limits_in_force, network_helpers, networks
 from .client import DOCTOR, Cause, Failure, Podman, StoreAddress, csv_field, failure_or_raise
+from .client.failures import NEEDS_A_LOGIN
 from .container import PodmanContainer
 from .image_store import ImageStore
 from .inventory import label_flags, stored_labels
@@ -32,6 +33,21 @@ _REMEDIES = {
     Cause.UNKNOWN_DEVICE: "`nvidia-ctk cdi list` shows the devices that this host has.",
     Cause.ULIMIT_TOO_HIGH: (
         "Lower the service's `ulimits`, and name `nofile` and `nproc` among them."
+    ),
+    Cause.NO_SESSION_FOLDER: NEEDS_A_LOGIN,
+    Cause.PRIVILEGED_PORT: (
+        "Rootless Podman cannot publish a low port on the host. Remove `ports`, which services "
+        "do not need to reach each other, or give a host port of 1024 or more. An administrator "
+        "can also lower the sysctl net.ipv4.ip_unprivileged_port_start."
+    ),
+    Cause.NO_KEYS_LEFT: (
+        "The account has run out of kernel keys, not of disk. Lower --max-sandboxes, or ask an "
+        "administrator to raise the sysctls kernel.keys.maxkeys and kernel.keys.maxbytes."
+    ),
+    Cause.NO_TUN_DEVICE: network_helpers.TUN_FIX,
+    Cause.NO_LABELS: (
+        "That file system cannot hold SELinux labels. Remove `z` or `Z` from the mount, or move "
+        "the files to a local disk."
     ),
     Cause.NO_SUCH_CPUS: "Change the service's `cpuset` to CPUs that this host has.",
     Cause.WRONG_ARCHITECTURE: "The image is for another architecture; install qemu-user-static.",
@@ -112,6 +128,9 @@ class PodmanDeployment:
                 service=service,
                 remedy=_remedy(failure),
             ) from error
+        await limits_in_force.confirm(self._host, container_id, spec.service.limits)
+        if self._plan.project.networks or self._plan.network_flags:
+            network_helpers.warn_if_in_another_job(self._host)
         return PodmanContainer(
             name=name,
             id=container_id,

@@ -1,27 +1,24 @@
-"""What this host's Podman is and can do. `podman info` is slow, so it is asked once a boot."""
+"""What this host's Podman is and can do."""
 
 import contextlib
 import functools
-import json
 import os
 import re
 import shutil
-import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..._errors import EngineError, host_errors
+from ..._errors import EngineError
 from ..._runtime.once import Once
-from ..._runtime.paths import CACHE_REMEDY, cache_dir, read_if_there, write_whole
-from ..host_files import key_of
-from . import conf_files
-from .client import Podman, StoreAddress, failure_or_raise
+from ..._runtime.paths import read_if_there
+from . import conf_files, obstacles, saved_info
+from .client import DOCTOR, Podman, StoreAddress, failure_or_raise, login
+from .client.address import INSTALL
 
 OLDEST = (4, 3)
 CGROUPS = Path("/sys/fs/cgroup")
-_UNUSED_INFO_SECONDS = 7 * 24 * 3600
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -65,6 +62,15 @@ class Host:
         return found
 
     @property
+    def configured_userns(self) -> str:
+        """The user namespace that the user's files give a container whose flags name none."""
+        mode = ""
+        for path in conf_files.all_files():
+            with contextlib.suppress(EngineError):
+                mode = conf_files.load(path).get("containers", {}).get("userns", mode)
+        return mode
+
+    @property
     def version_text(self) -> str:
         return ".".join(map(str, self.version))
 
@@ -74,18 +80,23 @@ _hosts: Once[Host] = Once()
 
 async def probe() -> Host:
     store = StoreAddress.current()
-    return await _hosts.get((store.argv, *store.env.items()), lambda: _probe(store))
+    # The bus stands for the user's systemd manager, on which limits depend, so its coming or going
+    # makes a new question. A job's own TMPDIR, and a runtime folder found there, change no answer.
+    given = {**store.env, "TMPDIR": None, login.FOLDER: os.environ.get(login.FOLDER)}
+    question = (store.argv, *sorted(given.items()))
+    return await _hosts.get(question, lambda: _probe(store, question))
 
 
-async def _probe(store: StoreAddress) -> Host:
-    saved = _saved_info_path(store)
-    if saved:
-        with contextlib.suppress(OSError, ValueError, EngineError):
-            return describe(json.loads(saved.read_text()))
+async def _probe(store: StoreAddress, question: object) -> Host:
+    programs = (*store.argv, *filter(None, map(find_program, ("crun", "runc"))))
+    key = saved_info.key_for(question, [*map(Path, programs), *conf_files.all_files()])
+    if key:
+        with contextlib.suppress(EngineError):
+            return describe(saved_info.answers().get(key, {}))
     host = describe(await read_info())
     # A server can change or stop with no sign of it here.
-    if saved and not host.remote:
-        _save_info(saved, host)
+    if key and not host.remote:
+        saved_info.save(key, host.info)
     return host
 
 
@@ -93,18 +104,22 @@ async def read_info() -> Any:
     try:
         return await Podman().info()
     except EngineError as error:
+        problem = f"Podman is installed but does not work: {failure_or_raise(error).reason}"
+        found, otherwise = obstacles.find()
+        remedy = " ".join(f"{each.detail} {each.fix}" for each in found) or otherwise
         raise EngineError(
-            f"Podman is installed but does not work: {failure_or_raise(error).reason}",
-            remedy="Make `podman info` succeed; `dash-sandboxes doctor` names the usual causes. "
-            "On macOS, run `podman machine start`.",
+            problem, remedy=remedy if error.remedy == DOCTOR else error.remedy
         ) from error
 
 
 def describe(info: Mapping[str, Any]) -> Host:
     try:
-        facts = info["host"]
-        host = Host(
-            version=tuple(map(int, re.findall(r"\d+", info["version"]["Version"])[:3])),
+        facts, named = info["host"], info["version"]["Version"]
+        version = tuple(map(int, re.findall(r"\d+", named)[:3]))
+        if version < OLDEST:
+            raise EngineError(f"Podman {named} is too old.", remedy=INSTALL)
+        return Host(
+            version=version,
             architecture=facts["arch"],
             rootless=facts["security"]["rootless"],
             remote=facts["serviceIsRemote"],
@@ -118,14 +133,8 @@ def describe(info: Mapping[str, Any]) -> Host:
         )
     except (KeyError, TypeError) as error:
         raise EngineError(
-            f"`podman info` gave an answer that we cannot read ({error}).",
-            remedy="Install Podman 4.3 or later.",
+            f"`podman info` gave an answer that we cannot read ({error}).", remedy=INSTALL
         ) from None
-    if host.version < OLDEST:
-        raise EngineError(
-            f"Podman {host.version_text} is too old.", remedy="Install Podman 4.3 or later."
-        )
-    return host
 
 
 def _controllers(facts: Mapping[str, Any]) -> frozenset[str]:
@@ -149,28 +158,3 @@ def cgroups_are_hybrid() -> bool:
 def find_program(name: str) -> str | None:
     """Runtimes are often in an sbin folder, which an ordinary user's PATH lacks."""
     return shutil.which(name) or shutil.which(name, path="/usr/local/sbin:/usr/sbin:/sbin")
-
-
-def _saved_info_path(store: StoreAddress) -> Path | None:
-    """A name that changes with anything that could change podman's answer."""
-    boot = read_if_there("/proc/sys/kernel/random/boot_id")
-    if not boot:
-        return None
-    runtimes = filter(None, map(find_program, ("crun", "runc")))
-    stamps = []
-    for file in (*map(Path, (*store.argv, *runtimes)), *conf_files.all_files()):
-        with contextlib.suppress(OSError):
-            status = file.stat()
-            stamps.append((str(file), status.st_ino, status.st_ctime_ns))
-    key = key_of(boot, os.geteuid(), read_if_there("/proc/self/cgroup"), store.env, stamps)
-    return cache_dir("podman") / f"info-{key}.json"
-
-
-def _save_info(path: Path, host: Host) -> None:
-    """Also drops the answers of boots long past."""
-    with host_errors(f"write {path}", CACHE_REMEDY):
-        write_whole(path, json.dumps(host.info).encode())
-    for old in path.parent.glob("info-*.json"):
-        with contextlib.suppress(OSError):
-            if time.time() - old.stat().st_mtime > _UNUSED_INFO_SECONDS:
-                old.unlink()

@@ -4,23 +4,31 @@ import os
 import resource
 from collections.abc import Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 from ..._model.project import Limits
 from ..._runtime.logs import not_enforced
 from .host import Host
 
-# Field of `Limits`: its Compose key, its flag and the cgroup controller that enforces it.
-_LIMITS = {
-    "memory": ("mem_limit", "memory", "memory"),
-    "memory_reservation": ("mem_reservation", "memory-reservation", "memory"),
-    "memory_swap": ("memswap_limit", "memory-swap", "memory"),
-    "memory_swappiness": ("mem_swappiness", "memory-swappiness", "memory"),
-    "cpus": ("cpus", "cpus", "cpu"),
-    "cpu_shares": ("cpu_shares", "cpu-shares", "cpu"),
-    "cpu_period": ("cpu_period", "cpu-period", "cpu"),
-    "cpu_quota": ("cpu_quota", "cpu-quota", "cpu"),
-    "cpuset": ("cpuset", "cpuset-cpus", "cpuset"),
-    "pids": ("pids_limit", "pids-limit", "pids"),
+
+class _Limit(NamedTuple):
+    key: str  # in a Compose file
+    flag: str
+    controller: str
+
+
+# By field of `Limits`.
+LIMITS = {
+    "memory": _Limit("mem_limit", "memory", "memory"),
+    "memory_reservation": _Limit("mem_reservation", "memory-reservation", "memory"),
+    "memory_swap": _Limit("memswap_limit", "memory-swap", "memory"),
+    "memory_swappiness": _Limit("mem_swappiness", "memory-swappiness", "memory"),
+    "cpus": _Limit("cpus", "cpus", "cpu"),
+    "cpu_shares": _Limit("cpu_shares", "cpu-shares", "cpu"),
+    "cpu_period": _Limit("cpu_period", "cpu-period", "cpu"),
+    "cpu_quota": _Limit("cpu_quota", "cpu-quota", "cpu"),
+    "cpuset": _Limit("cpuset", "cpuset-cpus", "cpuset"),
+    "pids": _Limit("pids_limit", "pids-limit", "pids"),
 }
 _UNLIMITED = -1
 _PODMANS_OWN_LIMIT = 1048576
@@ -29,9 +37,10 @@ _CAP_SYS_RESOURCE = 24
 _RLIMITS = {"locks": 10, "rttime": 15}
 
 
-def cgroup_flags(limits: Limits, host: Host) -> list[str]:
-    flags = []
-    for field, (key, flag, controller) in _LIMITS.items():
+def passed(limits: Limits, host: Host) -> dict[str, object]:
+    """The fields that Podman is given, with their values."""
+    found = {}
+    for field, (key, _, controller) in LIMITS.items():
         value = getattr(limits, field)
         if value is None or (value == 0 and field != "memory_swappiness"):
             continue
@@ -41,7 +50,12 @@ def cgroup_flags(limits: Limits, host: Host) -> list[str]:
         elif field == "memory_swappiness" and host.cgroup_version == 2:
             not_enforced(f"`{key}` is not enforced: cgroups version 2 has no such setting.")
         else:
-            flags.append(f"--{flag}={value}")
+            found[field] = value
+    return found
+
+
+def cgroup_flags(limits: Limits, host: Host) -> list[str]:
+    flags = [f"--{LIMITS[field].flag}={value}" for field, value in passed(limits, host).items()]
     # Docker sets no limit, and Podman one of 2,048.
     if not limits.pids and "pids" in host.controllers:
         flags.append(f"--pids-limit={_UNLIMITED}")

@@ -1,8 +1,11 @@
 """Volumes, binds and tmpfs as flags."""
 
+from pathlib import Path, PurePosixPath
+
 from ..._model.images import Image
 from ..._model.plan import ContainerSpec
 from ..._model.project import Mount
+from ..host_files import mounts_below
 from .client import csv_field
 from .names import Names
 
@@ -15,6 +18,23 @@ def flags(spec: ContainerSpec[Image], names: Names) -> list[str]:
         else:
             other, colon, mode = source.partition(":")
             found.append(f"--volumes-from={names.container(other)}{colon}{mode}")
+    return found
+
+
+def nested_flags(spec: ContainerSpec[Image]) -> list[str]:
+    """Docker's read-only bind covers the mounts below it. Podman's leaves them writable."""
+    targets = [PurePosixPath(mount.target) for mount in spec.mounts]
+    found = []
+    for mount, target in zip(spec.mounts, targets, strict=True):
+        if mount.type != "bind" or not mount.read_only or mount.source is None:
+            continue
+        covers = [other for other in targets if target in other.parents]
+        for below in mounts_below(Path(mount.source)):
+            if not any((target / below).is_relative_to(other) for other in covers):
+                source = Path(mount.source, below)
+                found.append(
+                    csv_mount("type=bind", f"source={source}", f"target={target / below}", "ro")
+                )
     return found
 
 

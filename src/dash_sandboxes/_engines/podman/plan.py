@@ -7,7 +7,7 @@ from ..._model.engine import BuildMode, Progress
 from ..._model.plan import ContainerSpec, Plan, specify
 from ..._model.project import Project, Service
 from ..host_files import require_mount_sources
-from . import arguments, guest, networks, privileges, settings, variables
+from . import arguments, bind_access, guest, mounts, networks, privileges, settings, variables
 from .client import Podman
 from .host import Host
 from .image_store import ImageStore
@@ -46,6 +46,7 @@ async def make_plan(
     specs, launches = specify(project, images), {}
     for name, launch in early.items():
         spec = specs.get(name) or ContainerSpec(services[name], images[project.default])
+        await bind_access.warn(spec, host)
         flags = (guest_mount, *launch.flags, *arguments.image_flags(spec, host))
         launches[name] = replace(launch, spec=spec, flags=flags)
     network_flags = {
@@ -62,7 +63,12 @@ def _without_image(service: Service, host: Host, runtime: str | None) -> Launch:
     flags = (*arguments.service_flags(spec, host), *passed.flags)
     if not host.remote:
         require_mount_sources(spec)
+        flags += tuple(mounts.nested_flags(spec))
         # Red Hat's systems would mount their subscription keys into every container.
         global_flags.append("--default-mounts-file=/dev/null")
-    ours = settings.environment(host, spec.capabilities, reach_host=networks.wants_gateway(service))
+    ours = settings.environment(
+        host,
+        spec.capabilities,
+        reach_host=networks.wants_gateway(service),
+    )
     return Launch(spec, Podman(flags=global_flags, env={**passed.env, **ours}), flags, passed.stdin)

@@ -14,6 +14,7 @@ from typing import Any
 from ..._errors import host_errors
 from ..._runtime.paths import CACHE_REMEDY, cache_dir, write_whole
 from ..host_files import key_of
+from . import network_helpers
 from .conf_files import OVERRIDE, load, read_before_4_5
 from .host import Host
 
@@ -36,21 +37,22 @@ _NEUTRAL = {
 
 
 def environment(
-    host: Host, capabilities: frozenset[str], *, reach_host: bool = False
+    host: Host, capabilities: frozenset[str], *, reach_host: bool = False, keyring: bool = True
 ) -> dict[str, str]:
-    """The variable that applies our settings. A remote server reads only its own."""
+    """The variables that apply our settings. A remote server reads only its own."""
     if host.remote:
         return {}
-    text = _merged(host, capabilities, reach_host)
+    text = _merged(host, capabilities, reach_host, keyring)
     path = cache_dir("podman") / f"{key_of(text)}.conf"
     if not path.exists():
         with host_errors(f"write {path}", CACHE_REMEDY):
             write_whole(path, text.encode())
-    return {OVERRIDE if host.version >= (4, 5) else "CONTAINERS_CONF": str(path)}
+    variable = OVERRIDE if host.version >= (4, 5) else "CONTAINERS_CONF"
+    return {variable: str(path), **network_helpers.environment()}
 
 
 @functools.cache
-def _merged(host: Host, capabilities: frozenset[str], reach_host: bool) -> str:
+def _merged(host: Host, capabilities: frozenset[str], reach_host: bool, keyring: bool) -> str:
     if host.version >= (4, 5):
         theirs = [Path(os.environ[OVERRIDE])] if os.environ.get(OVERRIDE) else []
     else:
@@ -58,6 +60,12 @@ def _merged(host: Host, capabilities: frozenset[str], reach_host: bool) -> str:
     ours = {**_NEUTRAL, "default_capabilities": sorted(capabilities)}
     if reach_host:
         del ours["host_containers_internal_ip"]
+    if not keyring:
+        ours["keyring"] = False
+    if host.version >= (4, 8):
+        # Once one of the user's files has said that a list is appended to, ours would be too.
+        lists = {key: value for key, value in ours.items() if isinstance(value, list)}
+        ours |= {key: [*value, {"append": False}] for key, value in lists.items()}
     merged: dict[str, Any] = {}
     for layer in [*map(load, theirs), {"containers": ours}]:
         _merge(merged, layer)

@@ -8,6 +8,13 @@ from typing import Self
 
 from ...._errors import EngineError
 from ...._runtime import reaper
+from . import login
+
+INSTALL = (
+    "Install Podman 4.3 or later: `dnf install podman`, `brew install podman`, or `apt install "
+    "podman` on Debian 12, Ubuntu 24.04 and later. Older releases such as Ubuntu 22.04 have none "
+    "that will do; there, use `conda install -c conda-forge podman` or the apptainer provider."
+)
 
 # The variables that decide which store podman opens, and how. They are written to tickets, so
 # each is named: a prefix would also take secrets such as STORAGE_ACCOUNT_KEY.
@@ -25,16 +32,13 @@ class StoreAddress:
     def __init__(self, argv: Sequence[str], env: Mapping[str, str]) -> None:
         """`argv` is the command before its subcommand."""
         self.argv = tuple(argv)
-        self.env = {name: env[name] for name in sorted(_VARIABLES) if name in env}
+        env = login.mended({name: env[name] for name in _VARIABLES if name in env})
+        self.env = dict(sorted(env.items()))
 
     @classmethod
     def current(cls) -> Self:
         if not (program := shutil.which("podman")):
-            raise EngineError(
-                "Podman is not installed, or not on PATH.",
-                remedy="Install Podman 4.3 or later: `apt install podman`, `dnf install podman` "
-                "or `brew install podman`.",
-            )
+            raise EngineError("Podman is not installed, or not on PATH.", remedy=INSTALL)
         return cls([str(Path(program).absolute())], os.environ)
 
     def whole_environment(self) -> dict[str, str]:

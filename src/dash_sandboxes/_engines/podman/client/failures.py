@@ -11,6 +11,11 @@ from ...._runtime.processes import Result
 from ...._runtime.redact import redact
 
 DOCTOR = "Run `dash-sandboxes doctor` to check this host."
+NEEDS_A_LOGIN = (
+    "This Podman store was first used in a login session, and needs that session's folder under "
+    "/run/user, which is gone. Run `loginctl enable-linger` on this machine, or give the job a "
+    "store of its own, as the manual's Troubleshooting page shows."
+)
 _KILLED = range(128 + 1, 128 + 65)
 
 
@@ -18,6 +23,7 @@ class Cause(enum.Enum):
     """Each with the words of Podman 4.3 to 5, or of its runtime. A message can match several."""
 
     DATABASE_LOCKED = "database is locked"
+    NO_PAUSE_FOLDER = "pause.pid: no such file"
     ALREADY_EXISTS = "already exists"
     NO_CONTAINER = "no such container|already been removed"
     NO_IMAGE = "(image|layer) not known|no such (image|object)"
@@ -36,6 +42,11 @@ class Cause(enum.Enum):
     )
     UNKNOWN_DEVICE = "unresolvable CDI"
     ULIMIT_TOO_HIGH = "setting rlimit"
+    NO_SESSION_FOLDER = r"mkdir /run/user/\d+: permission denied"
+    PRIVILEGED_PORT = r"cannot expose privileged port|bind port \d+ \(Permission denied"
+    NO_KEYS_LEFT = "(keyring|session key).*quota exceeded"
+    NO_TUN_DEVICE = "/dev/net/tun"
+    NO_LABELS = "setxattr.*operation not supported"
     NO_SUCH_CPUS = "requested CPUs are not available"
 
 
@@ -69,7 +80,8 @@ class Failure:
 def command_error(args: Sequence[str], result: Result) -> EngineError:
     has_noun = args[0] in ("container", "image", "network", "volume")
     command, failure = " ".join(args[: 1 + has_noun]), Failure.of(result)
-    error = EngineError(f"`podman {command}` failed: {failure.reason}", remedy=DOCTOR)
+    remedy = NEEDS_A_LOGIN if Cause.NO_SESSION_FOLDER in failure.causes else DOCTOR
+    error = EngineError(f"`podman {command}` failed: {failure.reason}", remedy=remedy)
     error._failure = failure
     return error
 

@@ -21,6 +21,8 @@ from .failures import DOCTOR, Cause, Failure, command_error
 from .in_flight import MARK
 
 _CANCELLED_GRACE = 30.0
+# The second is mended for the next command, once Podman has chosen its runtime folder.
+_PASSING = {Cause.DATABASE_LOCKED, Cause.NO_PAUSE_FOLDER}
 # After an out-of-memory kill, the monitor that these start drops a file named `oom` where it runs.
 _START_A_MONITOR = ("run", "start", "exec", "build")
 
@@ -45,7 +47,7 @@ class Runner:
         """Run a short command. With `check`, a failure is an `EngineError`.
 
         A cancellation gives it time to finish, since a podman that is killed leaves half-made
-        things. A `repeatable` one is tried again while the database is locked.
+        things. A `repeatable` one is tried again after a fault that passes.
         """
         for pause in (0.1, 0.5, 2.0, None):
             async with _slots(asyncio.get_running_loop()):
@@ -54,7 +56,7 @@ class Runner:
                     result = await shielded(attempt, grace=_CANCELLED_GRACE)
             if result.ok:
                 return result
-            if not (repeatable and pause and Cause.DATABASE_LOCKED in Failure.of(result).causes):
+            if not (repeatable and pause and _PASSING & Failure.of(result).causes):
                 break
             await asyncio.sleep(pause)
         if check:

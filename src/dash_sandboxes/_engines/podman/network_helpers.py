@@ -1,0 +1,79 @@
+"""The programs that serve all of a user's networks: the name server, and pasta or slirp4netns.
+
+Podman starts them for the first container, and hands them to the user's systemd manager. A batch
+job has none.
+"""
+
+import os
+from pathlib import Path
+
+from ..._errors import host_errors
+from ..._runtime.logs import not_enforced
+from ..._runtime.paths import CACHE_REMEDY, cache_dir, read_if_there, write_whole
+from ..host_files import key_of
+from .client import StoreAddress, login
+from .host import Host
+
+TUN_FIX = "Ask an administrator for `modprobe tun` and `chmod 666 /dev/net/tun`."
+# Wherever systemd runs, netavark starts the name server through the `systemd-run` on its PATH. If
+# that fails, so does the container from version 1.12 on; before, it starts with no names.
+_SYSTEMD_RUN = b"""#!/bin/sh
+PATH=${PATH#*:}
+case " $* " in
+*" --scope "*) systemd-run "$@" 2>/dev/null && exit ;;
+*) exec systemd-run "$@" ;;
+esac
+while [ "${1#-}" != "$1" ]; do shift; done
+exec "$@"
+"""
+
+
+def environment() -> dict[str, str]:
+    """Lets the name server start whether or not a manager answers at that moment."""
+    if not login.runs_systemd():
+        return {}
+    program = cache_dir("podman") / key_of(_SYSTEMD_RUN) / "systemd-run"
+    if not program.exists():
+        with host_errors(f"write {program}", CACHE_REMEDY):
+            program.parent.mkdir(mode=0o700, exist_ok=True)
+            write_whole(program, _SYSTEMD_RUN, 0o700)
+    return {"PATH": f"{program.parent}:{os.environ.get('PATH', os.defpath)}"}
+
+
+def warn_if_in_another_job(host: Host) -> None:
+    """Call once a container is on a network. A job's end kills all that is in its cgroup."""
+    if host.remote or not host.rootless:
+        return
+    ours = read_if_there("/proc/self/cgroup")
+    for pid in _pids(host):
+        if dies_with_another_job(read_if_there(f"/proc/{pid}/cgroup"), ours):
+            not_enforced(
+                "Another job of yours on this machine started the programs that serve all of "
+                "Podman's networks. When it ends, this sandbox loses name lookup and its way out. "
+                "Run `loginctl enable-linger` on this machine, or give each job a machine or a "
+                "Podman store of its own, as the manual's Troubleshooting page shows."
+            )
+
+
+def dies_with_another_job(theirs: str, ours: str) -> bool:
+    """Each is the text of a process's /proc/PID/cgroup."""
+    if "/user@" in theirs:  # the manager has it
+        return False
+    # Under version 1, only these hierarchies are used to find a job's processes.
+    trackers = ("", "freezer", "name=systemd")
+    own = {kind: path for _, kind, path in (line.split(":", 2) for line in ours.splitlines())}
+    return any(
+        kind in trackers and not Path(own.get(kind, path)).is_relative_to(path)
+        for _, kind, path in (line.split(":", 2) for line in theirs.splitlines())
+    )
+
+
+def _pids(host: Host) -> list[str]:
+    networks = Path(host.info["store"]["runRoot"], "networks")
+    files = [
+        networks / "aardvark-dns/aardvark.pid",
+        networks / "rootless-netns/rootless-netns-conn.pid",
+    ]
+    if host.version < (5,) and (folder := StoreAddress.current().env.get(login.FOLDER)):
+        files.append(Path(folder, "libpod/tmp/rootless-netns/rootless-netns-slirp4netns.pid"))
+    return [pid for file in files if (pid := read_if_there(file).strip()).isdigit()]
