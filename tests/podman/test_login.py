@@ -149,3 +149,23 @@ MANAGED = "0::/user.slice/user-1000.slice/user@1000.service/user.slice/rootless-
 )
 def test_network_helpers_that_another_job_will_take_with_it(theirs, ours, dies):
     assert network_helpers.dies_with_another_job(theirs, ours) is dies
+
+
+KEYS = """
+import pathlib
+from dash_sandboxes import SyncSandbox
+def keys():
+    lines = pathlib.Path("/proc/keys").read_text().splitlines()
+    return {line.split()[0] for line in lines if "_ses." in line}
+service = {"image": "%s", "command": "sleep 1d", "init": True, "network_mode": "none"}
+for options in ([], ["seccomp=unconfined"]):
+    before = keys()
+    with SyncSandbox({"services": {"default": service | {"security_opt": options}}}):
+        print(len(keys() - before))
+"""
+
+
+@as_root
+def test_a_rootless_container_takes_a_key_only_if_it_could_use_the_users(unprivileged):
+    program = KEYS % unprivileged.load(support.BUSYBOX)
+    assert unprivileged.run(sys.executable, "-c", program).stdout.split() == ["0", "1"]

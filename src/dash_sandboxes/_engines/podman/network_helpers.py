@@ -7,17 +7,16 @@ job has none.
 import os
 from pathlib import Path
 
-from ..._errors import host_errors
 from ..._runtime.logs import not_enforced
-from ..._runtime.paths import CACHE_REMEDY, cache_dir, read_if_there, write_whole
-from ..host_files import key_of
+from ..._runtime.paths import read_if_there
+from .cache_files import cached_file
 from .client import StoreAddress, login
 from .host import Host
 
 TUN_FIX = "Ask an administrator for `modprobe tun` and `chmod 666 /dev/net/tun`."
 # Wherever systemd runs, netavark starts the name server through the `systemd-run` on its PATH. If
 # that fails, so does the container from version 1.12 on; before, it starts with no names.
-_SYSTEMD_RUN = b"""#!/bin/sh
+_SYSTEMD_RUN = """#!/bin/sh
 PATH=${PATH#*:}
 case " $* " in
 *" --scope "*) systemd-run "$@" 2>/dev/null && exit ;;
@@ -32,11 +31,7 @@ def environment() -> dict[str, str]:
     """Lets the name server start whether or not a manager answers at that moment."""
     if not login.runs_systemd():
         return {}
-    program = cache_dir("podman") / key_of(_SYSTEMD_RUN) / "systemd-run"
-    if not program.exists():
-        with host_errors(f"write {program}", CACHE_REMEDY):
-            program.parent.mkdir(mode=0o700, exist_ok=True)
-            write_whole(program, _SYSTEMD_RUN, 0o700)
+    program = cached_file("systemd-run", _SYSTEMD_RUN, 0o700)
     return {"PATH": f"{program.parent}:{os.environ.get('PATH', os.defpath)}"}
 
 

@@ -7,7 +7,17 @@ from ..._model.engine import BuildMode, Progress
 from ..._model.plan import ContainerSpec, Plan, specify
 from ..._model.project import Project, Service
 from ..host_files import require_mount_sources
-from . import arguments, bind_access, guest, mounts, networks, privileges, settings, variables
+from . import (
+    arguments,
+    bind_access,
+    guest,
+    mounts,
+    networks,
+    privileges,
+    root_folder,
+    settings,
+    variables,
+)
 from .client import Podman
 from .host import Host
 from .image_store import ImageStore
@@ -59,6 +69,7 @@ async def make_plan(
 def _without_image(service: Service, host: Host, runtime: str | None) -> Launch:
     spec = ContainerSpec(service, PodmanImage())
     global_flags = privileges.runtime_flags(service.runtime or runtime, host)
+    global_flags += root_folder.hook_flags(host)
     passed = variables.for_container(service.environment)
     flags = (*arguments.service_flags(spec, host), *passed.flags)
     if not host.remote:
@@ -70,5 +81,8 @@ def _without_image(service: Service, host: Host, runtime: str | None) -> Launch:
         host,
         spec.capabilities,
         reach_host=networks.wants_gateway(service),
+        # Each takes one of an account's 200 keys. Without one a container has the user's own,
+        # which is safe only under a filter that keeps it from using any.
+        keyring=not (host.rootless and privileges.has_dockers_filter(service, host)),
     )
     return Launch(spec, Podman(flags=global_flags, env={**passed.env, **ours}), flags, passed.stdin)

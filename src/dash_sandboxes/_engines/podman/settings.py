@@ -11,10 +11,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ..._errors import host_errors
-from ..._runtime.paths import CACHE_REMEDY, cache_dir, write_whole
-from ..host_files import key_of
 from . import network_helpers
+from .cache_files import cached_file
 from .conf_files import OVERRIDE, load, read_before_4_5
 from .host import Host
 
@@ -42,11 +40,7 @@ def environment(
     """The variables that apply our settings. A remote server reads only its own."""
     if host.remote:
         return {}
-    text = _merged(host, capabilities, reach_host, keyring)
-    path = cache_dir("podman") / f"{key_of(text)}.conf"
-    if not path.exists():
-        with host_errors(f"write {path}", CACHE_REMEDY):
-            write_whole(path, text.encode())
+    path = cached_file("containers.conf", _merged(host, capabilities, reach_host, keyring))
     variable = OVERRIDE if host.version >= (4, 5) else "CONTAINERS_CONF"
     return {variable: str(path), **network_helpers.environment()}
 
