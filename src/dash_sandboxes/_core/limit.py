@@ -24,7 +24,7 @@ class Limit:
     """Any thread may set `limit` and read the counts. Inspect's status and `ctl` do, by name."""
 
     def __init__(self, limit: int) -> None:
-        self.limit = limit
+        self.limit = self._default = limit
         self._holders: frozenset[Holder] = frozenset()
         self._taking = Once[None](remember=False)
         self._queue = asyncio.Lock()
@@ -37,6 +37,11 @@ class Limit:
     @property
     def available(self) -> int:
         return max(0, self.limit - self.in_use)
+
+    def lower_default(self, limit: int) -> None:
+        """A number that the user has set meanwhile stays."""
+        if self.limit == self._default:
+            self.limit = self._default = min(limit, self._default)
 
     async def take(self, holder: Holder, while_next: Callable[[], None]) -> None:
         """`while_next` is called, again and again, while this holder is first in the queue."""

@@ -130,7 +130,7 @@ class PodmanDeployment:
             ) from error
         await limits_in_force.confirm(self._host, container_id, spec.service.limits)
         if self._plan.project.networks or self._plan.network_flags:
-            network_helpers.warn_if_in_another_job(self._host)
+            network_helpers.borrowed(self._host)
         return PodmanContainer(
             name=name,
             id=container_id,

@@ -17,6 +17,11 @@ class PodmanEngine:
     store: ImageStore
     runtime: str | None
 
+    @property
+    def server_cpus(self) -> int | None:
+        host = self.store.host
+        return int(host.info["host"]["cpus"]) if host.remote else None
+
     async def prepare(
         self, project: Project, *, build: BuildMode, progress: Progress
     ) -> PodmanPlan:

@@ -5,8 +5,10 @@ job has none.
 """
 
 import os
+from collections.abc import Iterable
 from pathlib import Path
 
+from ..._errors import EngineError
 from ..._runtime.logs import not_enforced
 from ..._runtime.paths import read_if_there
 from .cache_files import cached_file
@@ -14,6 +16,10 @@ from .client import StoreAddress, login
 from .host import Host
 
 TUN_FIX = "Ask an administrator for `modprobe tun` and `chmod 666 /dev/net/tun`."
+_OWN_HELPERS = (
+    "Run `loginctl enable-linger` on this machine, or give each job a machine or a Podman store "
+    "of its own, as the manual's Troubleshooting page shows."
+)
 # Wherever systemd runs, netavark starts the name server through the `systemd-run` on its PATH. If
 # that fails, so does the container from version 1.12 on; before, it starts with no names.
 _SYSTEMD_RUN = """#!/bin/sh
@@ -35,23 +41,35 @@ def environment() -> dict[str, str]:
     return {"PATH": f"{program.parent}:{os.environ.get('PATH', os.defpath)}"}
 
 
-def warn_if_in_another_job(host: Host) -> None:
-    """Call once a container is on a network. A job's end kills all that is in its cgroup."""
+def borrowed(host: Host) -> list[str]:
+    """The pids of those that will end with another job. Call once a container is on a network."""
     if host.remote or not host.rootless:
-        return
+        return []
     ours = read_if_there("/proc/self/cgroup")
-    for pid in _pids(host):
-        if dies_with_another_job(read_if_there(f"/proc/{pid}/cgroup"), ours):
-            not_enforced(
-                "Another job of yours on this machine started the programs that serve all of "
-                "Podman's networks. When it ends, this sandbox loses name lookup and its way out. "
-                "Run `loginctl enable-linger` on this machine, or give each job a machine or a "
-                "Podman store of its own, as the manual's Troubleshooting page shows."
-            )
+    found = [pid for pid in _pids(host) if dies_with_another_job(_cgroup_of(pid), ours)]
+    if found:
+        not_enforced(
+            "Another job of yours on this machine started the programs that serve all of Podman's "
+            f"networks. If it ends first, this sandbox loses its network. {_OWN_HELPERS}"
+        )
+    return found
+
+
+def require_alive(pids: Iterable[str]) -> None:
+    if not all(map(_cgroup_of, pids)):
+        raise EngineError(
+            "The sandbox has lost its network, because the job that started Podman's name server "
+            "and its way out has ended.",
+            remedy=_OWN_HELPERS,
+        )
+
+
+def _cgroup_of(pid: str) -> str:
+    return read_if_there(f"/proc/{pid}/cgroup")
 
 
 def dies_with_another_job(theirs: str, ours: str) -> bool:
-    """Each is the text of a process's /proc/PID/cgroup."""
+    """Each is the text of a /proc/PID/cgroup. A job's end kills all that is in its cgroup."""
     if "/user@" in theirs:  # the manager has it
         return False
     # Under version 1, only these hierarchies are used to find a job's processes.
