@@ -8,9 +8,9 @@ import sys
 
 import pytest
 
-from dash_sandboxes._engines.podman import guest, host, limits, limits_in_force, networks
+from dash_sandboxes._engines.podman import guest, host, limits, limits_in_force, mounts, networks
 from dash_sandboxes._errors import EngineError, UnsupportedError
-from dash_sandboxes._model.project import Limits, Network
+from dash_sandboxes._model.project import Limits, Mount, Network
 from dash_sandboxes._runtime.loop import call
 from tests import support
 from tests.hosts.hosts import open_host
@@ -129,12 +129,14 @@ async def test_under_selinux_a_cache_that_takes_no_label_is_not_relabelled(monke
         (("xfs", ["rw", "seclabel"]), "relabel=shared"),
         (("nfs4", ["rw"]), "--mount=type=image"),
     ]:
-        monkeypatch.setattr(guest, "file_system", lambda _, mount=mount: mount)
-        guest._takes_labels.cache_clear()
+        monkeypatch.setattr(mounts, "file_system", lambda _, mount=mount: mount)
+        mounts.takes_labels.cache_clear()
+        asks = one_service(mounts=(Mount(type="bind", source="/a", target="/a", options=("z",)),))
+        assert (mounts.without_futile_labels(asks) == asks) == (mount[0] == "xfs")
         async with running(one_service()) as sample:
             assert await sample.out("echo ran") == "ran"
         assert words in [line for line in commands() if "run --detach" in line][-1]
-    guest._takes_labels.cache_clear()
+    mounts.takes_labels.cache_clear()
 
 
 @local

@@ -42,10 +42,11 @@ def test_names_resolve_when_systemd_runs_but_no_manager_answers(kind, busybox_im
 
 
 OFFLINE = """
+import subprocess, sys
 from dash_sandboxes import SyncSandbox
 secret = {"image": "%s", "command": "sleep 1d", "network_mode": "none", "configs": ["a"]}
 with SyncSandbox({"services": {"default": secret}, "configs": {"a": {"content": "ran"}}}) as box:
-    print(box.read_file("/a"))
+    subprocess.run([sys.executable, "-m", "dash_sandboxes._cli", "shell"], input=b"cat /a; echo")
 """
 
 

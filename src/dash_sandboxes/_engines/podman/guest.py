@@ -1,16 +1,12 @@
 """Puts the guest where a container can run it."""
 
-import functools
-from pathlib import Path
-
 from ..._errors import EngineError
 from ..._guest import GUEST_DIR, guest_folder
 from ..._runtime.once import Once
-from ..host_files import file_system, is_on_the_network
 from . import archives
 from .client import Podman, failure_or_raise
 from .host import Host
-from .mounts import csv_mount
+from .mounts import csv_mount, takes_labels
 
 # /dev leaves no mark on the container's own files, but some hosts mount it noexec.
 _PLACES = ("/dev", "/run", "/var/tmp", "/tmp", "/")
@@ -22,7 +18,7 @@ _imported: Once[None] = Once()
 async def mount_flag(host: Host) -> str:
     """For a container of ours, which gets it read-only."""
     folder = guest_folder(host.architecture)
-    if not host.remote and (not host.selinux or _takes_labels(folder)):
+    if not host.remote and (not host.selinux or takes_labels(folder)):
         label = ["relabel=shared"] if host.selinux else []
         return csv_mount("type=bind", f"source={folder}", f"target={GUEST_DIR}", "ro", *label)
     # A server cannot see our cache, and SELinux lets no container run a file that has no label.
@@ -30,12 +26,6 @@ async def mount_flag(host: Host) -> str:
     name = f"localhost/dash-sandboxes-guest:{folder.name}"
     await _imported.get((host, name), lambda: _import(host, name))
     return csv_mount("type=image", f"source={name}", f"target={GUEST_DIR}")
-
-
-@functools.cache
-def _takes_labels(folder: Path) -> bool:
-    kind, options = file_system(folder)
-    return "seclabel" in options and not is_on_the_network(kind)
 
 
 async def _import(host: Host, name: str) -> None:

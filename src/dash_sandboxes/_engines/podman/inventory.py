@@ -20,7 +20,7 @@ from ..._model.inventory import HANDED_OVER, Kind, ListedSandbox, Resource, by_s
 from ..._runtime.reaper.tickets import Entry
 from ..._runtime.tasks import finish_all
 from ..labels import FORMAT, label_text, labels_of
-from .client import Cause, Podman, StoreAddress, failure_or_raise
+from .client import Cause, Podman, StoreAddress, failure_or_raise, login
 from .client.commands import shell_command
 from .client.in_flight import settle
 
@@ -56,7 +56,9 @@ async def sandboxes() -> list[ListedSandbox]:
 def shell(
     sandbox: ListedSandbox, container: Resource, user: str | None, *, terminal: bool
 ) -> Sequence[str]:
-    return shell_command(container.name, user, container.labels.get("workdir"), terminal=terminal)
+    folder = container.labels.get("workdir")
+    command = shell_command(container.name, user, folder, terminal=terminal)
+    return (*login.command_prefix(), *command)
 
 
 async def _find(podman: Podman, key: str, value: str) -> list[ListedSandbox]:

@@ -1,11 +1,13 @@
 """Volumes, binds and tmpfs as flags."""
 
+import functools
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
 from ..._model.images import Image
 from ..._model.plan import ContainerSpec
-from ..._model.project import Mount
-from ..host_files import mounts_below
+from ..._model.project import Mount, Project
+from ..host_files import file_system, is_on_the_network, mounts_below
 from .client import csv_field
 from .names import Names
 
@@ -36,6 +38,31 @@ def nested_flags(spec: ContainerSpec[Image]) -> list[str]:
                     csv_mount("type=bind", f"source={source}", f"target={target / below}", "ro")
                 )
     return found
+
+
+@functools.cache
+def takes_labels(path: Path) -> bool:
+    """Of SELinux. Podman 4 fails on a mount that it cannot label, and 5 leaves it unreadable."""
+    kind, options = file_system(path)
+    return "seclabel" in options and not is_on_the_network(kind)
+
+
+def without_futile_labels(project: Project) -> Project:
+    def kept(mount: Mount) -> Mount:
+        options = tuple(each for each in mount.options if each not in ("z", "Z"))
+        if (
+            mount.type != "bind"
+            or options == mount.options
+            or takes_labels(Path(mount.source or ""))
+        ):
+            return mount
+        return replace(mount, options=options)
+
+    services = {
+        name: replace(service, mounts=tuple(map(kept, service.mounts)))
+        for name, service in project.services.items()
+    }
+    return replace(project, services=services)
 
 
 def _mount_flag(mount: Mount, names: Names) -> str:

@@ -46,6 +46,8 @@ async def make_plan(
     """Whatever can be refused without an image is refused before any is built or pulled."""
     host = store.host
     networks.check(project, host)
+    if host.selinux and not host.remote:
+        project = mounts.without_futile_labels(project)
     services = dict(project.services)
     if forwarder := networks.forwarding_service(project, host):
         services[forwarder.name] = forwarder

@@ -36,6 +36,13 @@ def mended(env: Mapping[str, str]) -> dict[str, str]:
     return result
 
 
+def command_prefix() -> list[str]:
+    """For a podman command that runs in this process's own environment."""
+    ours = mended(os.environ)
+    stale = [name for name in (FOLDER, BUS) if os.environ.get(name, "") not in ("", ours.get(name))]
+    return ["env", *(f"{name}={ours.get(name, '')}" for name in stale)] if stale else []
+
+
 def runs_systemd() -> bool:
     return Path("/run/systemd/system").exists()
 
