@@ -10,8 +10,9 @@ import anyio
 from inspect_ai import Task, task
 from inspect_ai.dataset import Sample
 from inspect_ai.solver import solver
-from inspect_ai.util import SandboxUnavailableError, sandbox, time_limit
+from inspect_ai.util import sandbox, time_limit
 
+from dash_sandboxes import EngineError
 from tests import support
 
 CALLS = 10
@@ -52,7 +53,7 @@ async def kill_container(delay):
 async def read_journal():
     try:
         return await sandbox().read_file("/journal")
-    except SandboxUnavailableError:
+    except EngineError:
         name = (await sandbox().connection()).container
         with tempfile.TemporaryDirectory() as folder:
             await anyio.to_thread.run_sync(support.podman, "cp", f"{name}:/journal", folder)
@@ -74,7 +75,7 @@ async def meet_fate(name, fate, delay):
         try:
             await work(name)
             await sign(f"{name}/doomed", "sleep 600")
-        except SandboxUnavailableError:
+        except EngineError:
             return True
     return False
 

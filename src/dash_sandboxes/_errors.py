@@ -84,6 +84,14 @@ class EndpointError(EngineError):
     """An outside endpoint is unknown or cannot be reached."""
 
 
+def ended_by_host(what: str) -> EngineError:
+    return EngineError(
+        what,
+        remedy="A logout does that to rootless containers, unless `loginctl enable-linger` is on; "
+        "so do a shutdown and the end of a job. Run the sample again.",
+    )
+
+
 @contextlib.contextmanager
 def host_errors(aim: str, remedy: str | None = None) -> Iterator[None]:
     """Inspect would show a bare `OSError` or `TimeoutError` to the model, and score the sample."""

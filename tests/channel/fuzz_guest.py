@@ -31,7 +31,7 @@ def number():
 
 def start():
     argv, env = (rng.choices(WORDS, k=rng.randint(low, 3)) for low in (1, 0))
-    counts = struct.pack("<4I", rng.choice([*range(14), 11, 11, 1]), 1, len(argv), len(env))
+    counts = struct.pack("<4I", rng.choice([*range(13), 14, 11, 11, 1]), 1, len(argv), len(env))
     return counts + b"".join(word + b"\0" for word in [b"/tmp/fuzz", *argv, *env])
 
 
@@ -42,7 +42,7 @@ def tree():
 
 
 def frame():
-    kind = rng.choice([1, 1, 1, 2, 2, 2, *range(3, 10)])
+    kind = rng.choice([1, 1, 1, 2, 2, 2, *range(3, 11)])
     if kind == 1:
         payload = start()
     elif kind == 2:

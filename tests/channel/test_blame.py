@@ -5,9 +5,11 @@ import asyncio
 import pytest
 
 from dash_sandboxes import EngineError, SandboxLostError, UnknownUserError
+from dash_sandboxes._channel.judge import Loss
 from dash_sandboxes._core.blame import Blame, last_output
 from dash_sandboxes._model.engine import ContainerState
 from dash_sandboxes._runtime.redact import hiding
+from tests.core.fakes import Unremarkable
 
 SECRETS = [("KEY", "hunter2-hunter2")]
 RUNNING = ContainerState(running=True, description="running")
@@ -15,7 +17,7 @@ EXHAUSTED = ContainerState(running=True, description="running", exhausted="no pi
 EXITED = ContainerState(running=False, description="exited with code 3", exit_code=3)
 
 
-class Reporting:
+class Reporting(Unremarkable):
     """A container that has only a state and a log."""
 
     name = "reporting"
@@ -30,9 +32,6 @@ class Reporting:
         if isinstance(self._log, Exception):
             raise self._log
         return self._log
-
-    async def raise_if_host_failed(self):
-        pass
 
 
 @pytest.mark.parametrize(
@@ -49,27 +48,29 @@ class Reporting:
 )
 async def test_a_lost_guest(state, reason, direct, went_silent, verdict):
     blame = Blame(Reporting(state), ())
-    assert type(await blame.why_lost(reason, direct=direct, went_silent=went_silent)) is verdict
+    assert type(await blame.why_lost(Loss(reason, direct, went_silent))) is verdict
     assert blame.container_died == (state is EXITED)
 
 
 @pytest.mark.parametrize(
-    ("state", "reason", "after_kill", "is_last_try", "verdict"),
+    ("state", "reason", "has_served", "is_last_try", "verdict"),
     [
         (RUNNING, "failed", False, False, type(None)),
         (RUNNING, "failed", False, True, EngineError),
-        (RUNNING, "failed", True, True, SandboxLostError),
+        (RUNNING, "failed", True, True, EngineError),
+        (RUNNING, "", True, True, SandboxLostError),
+        (RUNNING, "", False, True, EngineError),
         (RUNNING, EngineError("no descriptors"), True, True, EngineError),
         (RUNNING, UnknownUserError("who?"), False, False, UnknownUserError),
         (EXHAUSTED, "failed", False, True, SandboxLostError),
         (EXITED, "failed", False, False, SandboxLostError),
     ],
 )
-async def test_a_guest_that_did_not_start(state, reason, after_kill, is_last_try, verdict):
+async def test_a_guest_that_did_not_start(state, reason, has_served, is_last_try, verdict):
     blame = Blame(Reporting(state), ())
-    error = await blame.why_not_started(
-        None, reason, after_kill=after_kill, is_last_try=is_last_try
-    )
+    if has_served:
+        blame.guest_started(None, None)
+    error = await blame.why_not_started(None, Loss(reason), is_last_try=is_last_try)
     assert type(error) is verdict
 
 
@@ -77,12 +78,12 @@ async def test_secrets_are_hidden_whoever_asks(caplog):
     said = "key is hunter2-hunter2"
     running = Blame(Reporting(), SECRETS)
     for error in (
-        await running.why_lost(said, direct=False, went_silent=False),
-        await running.why_not_started(None, said, after_kill=False, is_last_try=True),
+        await running.why_lost(Loss(said, direct=False)),
+        await running.why_not_started(None, Loss(said), is_last_try=True),
     ):
         assert "key is ${KEY}" in str(error)
     await Blame(Reporting(EXITED, said), SECRETS).guest_ended()
-    await Blame(Reporting(EXITED, said), SECRETS).why_lost("", direct=True, went_silent=False)
+    await Blame(Reporting(EXITED, said), SECRETS).why_lost(Loss(""))
     assert [message.splitlines()[-1] for message in caplog.messages] == ["key is ${KEY}"] * 2
 
 
@@ -100,7 +101,7 @@ async def test_no_verdict_is_given_before_the_evidence_is_logged(caplog):
     checking = asyncio.create_task(blame.guest_ended())
     await reading.wait()
     asyncio.get_running_loop().call_soon(checking.cancel)
-    await blame.why_lost("", direct=True, went_silent=False)
+    await blame.why_lost(Loss(""))
     assert [message.splitlines()[-1] for message in caplog.messages] == ["last words"]
 
 

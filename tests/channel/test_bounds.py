@@ -29,7 +29,7 @@ async def test_the_host_keeps_its_own_deadline(lone_box, monkeypatch):
 
 
 async def test_a_silent_guest_is_given_up_on_with_no_timeout(debian_image, monkeypatch):
-    monkeypatch.setattr(connection, "HEARTBEAT_SECONDS", 0.25)
+    monkeypatch.setattr(connection, "HEARTBEAT_SECONDS", 0.05)
     with SyncSandbox(debian_image) as sync_box:
         box = sync_box._async
         assert (await box.exec("sleep 3; echo patient")).stdout == "patient\n"

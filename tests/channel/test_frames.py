@@ -19,6 +19,7 @@ from dash_sandboxes._channel.session import GuestSession
 from dash_sandboxes._core.blame import Blame
 from dash_sandboxes._model.engine import ContainerState, Stream
 from dash_sandboxes._model.session import Command
+from tests.core.fakes import Unremarkable
 
 
 def encode(kind, stream, *numbers, data=b""):
@@ -82,7 +83,7 @@ def test_both_ends_number_things_alike():
         assert int(value) << int(shift) == getattr(frames, name)
 
 
-class ScriptedGuest:
+class ScriptedGuest(Unremarkable):
     """A container whose guest greets, waits for a call, says its piece and hangs up."""
 
     name, lacks_working_dir = "scripted", False
@@ -90,7 +91,7 @@ class ScriptedGuest:
     def __init__(self, *pieces):
         self.pieces, self.calls, self.tasks = pieces, 0, []
 
-    async def open_stream(self, user):
+    async def open_stream(self, user, stdio):
         ours, theirs = socket.socketpair()
         theirs.setblocking(False)
         piece = self.pieces[min(len(self.tasks), len(self.pieces) - 1)]
@@ -109,9 +110,6 @@ class ScriptedGuest:
 
     async def logs(self):
         return ""
-
-    async def raise_if_host_failed(self):
-        pass
 
 
 def attempt(guest, work=lambda session: session.exec(Command(["x"], "/"))):
@@ -168,10 +166,10 @@ def test_a_bad_frame_ends_the_session(said):
 
 def test_a_host_that_cannot_replace_a_lost_guest_is_at_fault():
     class OutOfDescriptors(ScriptedGuest):
-        async def open_stream(self, user):
+        async def open_stream(self, user, stdio):
             if self.tasks:
                 raise EngineError("Too many open files")
-            return await super().open_stream(user)
+            return await super().open_stream(user, stdio)
 
     with pytest.raises(EngineError, match="Too many open files"):
         attempt(OutOfDescriptors(b""))

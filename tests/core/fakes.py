@@ -7,8 +7,9 @@ from dash_sandboxes import ExecResult, NotRunningError, PodmanConfig, SandboxLos
 from dash_sandboxes._core.deployed import DeployedSandbox
 from dash_sandboxes._loading.resolve import Resolved
 from dash_sandboxes._model.engine import ContainerState, Identity
+from dash_sandboxes._model.evidence import Inside, Machine
 from dash_sandboxes._model.images import Image
-from dash_sandboxes._model.plan import Plan, specify
+from dash_sandboxes._model.plan import ContainerSpec, Plan, specify
 from dash_sandboxes._model.project import Project, Service
 
 
@@ -79,7 +80,20 @@ class FakeDeployment:
         await self._engine.step(f"keep {self._name}")
 
 
-class FakeContainer:
+class Unremarkable:
+    """The part of a container that gives evidence, when there is none."""
+
+    spec = ContainerSpec(service(), Image())
+    machine = Machine("amd64")
+
+    async def raise_if_host_failed(self, *, signalled=False):
+        pass
+
+    async def look_inside(self):
+        return Inside()
+
+
+class FakeContainer(Unremarkable):
     def __init__(self, engine, spec):
         self.engine, self.spec, self.name = engine, spec, spec.service.name
         self.has_died = False
@@ -117,6 +131,8 @@ class FakeSession:
 
     async def exec(self, command):
         await self.ready()
+        if command.argv[0] == "/bin/sh":  # to see whether the image can run
+            return ExecResult(0, b"", b"")
         await self._container.engine.step(f"check {self._container.name}")
         return ExecResult(int(command.argv[0]), b"", " ".join(command.argv[1:]).encode())
 

@@ -5,7 +5,13 @@ import random
 import psutil
 import pytest
 
-from dash_sandboxes import CommandTimeoutError, SandboxLostError, SyncSandbox, UnknownUserError
+from dash_sandboxes import (
+    CommandTimeoutError,
+    EngineError,
+    SandboxLostError,
+    SyncSandbox,
+    UnknownUserError,
+)
 from tests import support
 
 
@@ -40,7 +46,7 @@ def breaking(box):
         box.exec("kill -KILL -1; sleep 60")
     assert box.exec("echo back").stdout == "back\n"
     support.run("podman", "kill", f"{box.id}-default")
-    with pytest.raises(SandboxLostError, match="exited with code 137"):
+    with pytest.raises(EngineError, match="killed on the host"):
         box.exec("sleep 60")
 
 

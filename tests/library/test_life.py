@@ -9,11 +9,11 @@ import pytest
 
 from dash_sandboxes import (
     ConfigError,
+    EngineError,
     ImageError,
     NotRunningError,
     PodmanConfig,
     Sandbox,
-    SandboxLostError,
     SyncSandbox,
 )
 from tests import support
@@ -77,7 +77,7 @@ def test_a_dead_container_is_noticed_with_no_call(busybox_image, caplog):
         support.podman("kill", f"{box.id}-default")
         support.wait_until(lambda: "exited with code 137" in caplog.text)
         assert (box.status, box.is_running) == ("failed", False)
-        with pytest.raises(SandboxLostError, match="not running"):
+        with pytest.raises(EngineError, match="killed on the host"):
             box.exec("true")
     assert caplog.text.count("exited with code 137") == 1
 

@@ -7,6 +7,7 @@ import psutil
 import pytest
 from inspect_ai.util import SandboxTimeoutError, SandboxUnavailableError
 
+from dash_sandboxes import EngineError
 from tests import support
 from tests.reliability.sandboxes import (
     compose_file,
@@ -92,7 +93,7 @@ async def test_ending_the_main_process(tmp_path):
 async def test_a_container_that_someone_removed_is_not_started_again(sandbox, no_leftovers):
     support.podman("rm", "--force", "--time=0", await container_name(sandbox))
     for _ in range(2):
-        with pytest.raises(SandboxUnavailableError):
+        with pytest.raises(EngineError, match=r"removed|deleted"):
             await sandbox.exec(["true"])
 
 

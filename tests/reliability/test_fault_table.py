@@ -16,7 +16,6 @@ from tests import support
 from tests.reliability.evals import WaitingEval
 from tests.reliability.sandboxes import (
     compose_file,
-    container_name,
     environment,
     eventually,
     processes,
@@ -112,8 +111,8 @@ async def test_write_file_on_a_full_disk(sandbox, outcome):
 
 
 async def test_dead_container(sandbox, outcome):
-    support.podman("kill", await container_name(sandbox))
     for call in (
+        lambda: sh(sandbox, "kill 1; sleep 60"),
         lambda: sandbox.exec(["sleep", "60"]),
         lambda: sandbox.read_file("/etc/passwd"),
         lambda: sandbox.write_file("/tmp/file", ""),

@@ -7,13 +7,17 @@ from typing import NamedTuple
 
 from .._model.session import Command
 from .connection import Connection
+from .errnos import os_error
 from .exchange import Exchange, Sink, ignore_output
-from .frames import Operation, Stage, ToGuest
+from .frames import Frame, Operation, Stage, ToGuest, ToHost, request
 
 # As under Docker: KILL follows TERM after 5 s, and silence 10 s past a deadline is a fault.
 _TIMEOUT_GRACE_MS = 5000
 NO_RESPONSE_SECONDS = 10.0
 _STUCK_SECONDS = _TIMEOUT_GRACE_MS / 1000 + 1
+# The guest keeps the time too, in case we are paused. It lets us act first.
+_GUEST_LAG_SECONDS = 0.25
+_LONGEST_MS = 2**32 - 1
 
 
 class Call(NamedTuple):
@@ -34,8 +38,27 @@ class Outcome(NamedTuple):
     timed_out: bool = False
     no_response: bool = False
 
+    @property
+    def errno(self) -> int | None:
+        """As this host numbers it."""
+        return os_error(self.code).errno if self.stage else None
+
 
 Run = Callable[[Call], Awaitable[Outcome]]
+
+
+def outcome_of(last: Frame) -> Outcome:
+    if last.type is ToHost.FAILED:
+        return Outcome(last.numbers[1], Stage(last.numbers[0]))
+    code, was_stopped = last.numbers
+    return Outcome(code, timed_out=bool(was_stopped))
+
+
+async def run_on(guest: Connection, call: Call) -> Outcome:
+    """For our own errands, which start no guest and need no verdict. A lost one has timed out."""
+    strings = request(call.command.argv, call.command.cwd, {})
+    exchange, _ = await attend(guest, call, strings, even_if_stale=True)
+    return outcome_of(exchange.last) if exchange.last else Outcome(0, timed_out=True)
 
 
 async def attend(
@@ -56,28 +79,45 @@ async def attend(
     rest = exchange.offer(memoryview(command.input))
     if not rest and not call.feed:
         exchange.send(ToGuest.END_INPUT)
+        if command.timeout is not None:
+            limit = min((command.timeout + _GUEST_LAG_SECONDS) * 1000, _LONGEST_MS)
+            exchange.send(ToGuest.TIME_LIMIT, int(limit), _TIMEOUT_GRACE_MS)
     guest.flush()
 
-    loop = asyncio.get_running_loop()
     timers: list[asyncio.TimerHandle] = []
+    is_overdue = False
+
+    def after(seconds: float, act: Callable[[], object]) -> None:
+        """Time in which this process stood still does not count."""
+        before = guest.stalled_seconds()
+
+        def on_time() -> None:
+            if stalled := guest.stalled_seconds() - before:
+                after(stalled, act)
+            else:
+                act()
+
+        timers.append(asyncio.get_running_loop().call_later(seconds, on_time))
 
     def insist() -> None:
         guest.prod(exchange)
-        timers.append(loop.call_later(_STUCK_SECONDS, on_stuck, exchange))
+        after(_STUCK_SECONDS, lambda: on_stuck(exchange))
 
     def expire() -> None:
+        nonlocal is_overdue
+        is_overdue = True
         exchange.send(ToGuest.STOP, _TIMEOUT_GRACE_MS)
         insist()
-        timers.append(loop.call_later(NO_RESPONSE_SECONDS, give_up))
+        after(NO_RESPONSE_SECONDS, give_up)
 
     def give_up() -> None:
-        if guest.is_paused():
-            timers.append(loop.call_later(NO_RESPONSE_SECONDS, give_up))
+        if guest.owner.is_paused():
+            after(NO_RESPONSE_SECONDS, give_up)
         elif not exchange.has_ended:  # the reply may have come in this same turn of the loop
             guest.close(silent=True)
 
     if command.timeout is not None:
-        timers.append(loop.call_later(command.timeout, expire))
+        after(command.timeout, expire)
     try:
         if rest:
             await exchange.write(rest)
@@ -97,4 +137,4 @@ async def attend(
     finally:
         for timer in timers:
             timer.cancel()
-    return exchange, len(timers) > 1
+    return exchange, is_overdue

@@ -3,20 +3,24 @@
 import asyncio
 import enum
 import os
+import signal
 import weakref
 from collections.abc import Callable
-from typing import NamedTuple, Self
+from typing import NamedTuple, Protocol, Self
 
-from .._errors import EngineError, ProtocolError, SandboxError
+from .._errors import EngineError, SandboxError, ended_by_host
 from .._model.engine import Stream
+from .._model.evidence import Amount, Room
 from .._runtime.tasks import Tasks
 from .exchange import Exchange, Sink, ignore_output
 from .frames import MAX_TUNNELS, TUNNEL_BIT, Decoder, Frame, ToGuest, ToHost, bad_frame, encode
 from .outbox import Outbox
 
 # Counted in ticks, not by the clock, so that a suspended or overloaded host blames no guest.
-HEARTBEAT_SECONDS = 5.0
-_SILENT_TICKS = 8
+HEARTBEAT_SECONDS = 1.0
+_SILENT_TICKS = 45
+_TICKS_TO_ASK_WHY = (3, 6, 12, 24)
+_STALL_SECONDS = 0.5
 _PROD_SECONDS = 0.02
 _PING = encode(ToGuest.PING, 0)
 
@@ -43,19 +47,28 @@ class _State(enum.Enum):
 _OPEN_STATES = (_State.OPEN, _State.RETIRED)
 
 
+class Owner(Protocol):
+    def is_paused(self) -> bool:
+        """By us, so that its silence means nothing."""
+
+    def on_loss(self, guest: "Connection") -> None: ...
+
+    def on_silence(self, guest: "Connection") -> None: ...
+
+
 class Connection:
     """Its public fields are for reading."""
 
-    def __init__(
-        self, stream: Stream, *, is_paused: Callable[[], bool], on_loss: Callable[[], None]
-    ) -> None:
-        self.is_paused = is_paused  # by us, so that its silence means nothing
+    def __init__(self, stream: Stream, *, owner: Owner) -> None:
+        self.owner = owner
         self.direct = stream.direct
         self.hello: Hello | None = None
+        self.room: Room | None = None
+        # A fault ends the session. A verdict is only for the calls that were in flight.
         self.fault: EngineError | None = None
+        self.verdict: SandboxError | None = None
         self._state = _State.OPEN
         self._stream = stream
-        self._on_loss = on_loss
         self._on_accept: Callable[[Exchange, int], None] | None = None
         self._loop = asyncio.get_running_loop()
         self._decoder = Decoder()
@@ -64,6 +77,7 @@ class Connection:
         self._tunnels: dict[int, Exchange] = {}
         self._last_stream = 0
         self._quiet_ticks = 0
+        self._stalled = 0.0
         self._lost_groups: list[int] = []
         self._greeted = asyncio.Event()
         self._finishing = Tasks()
@@ -84,6 +98,12 @@ class Connection:
     @property
     def is_finished(self) -> bool:
         return not (self.is_open or self._finishing or self.fault)
+
+    def stalled_seconds(self) -> float:
+        """How long our loop has stood still in all, as when this process was stopped."""
+        if self.is_open and self._loop.time() > self._heartbeat.when() + _STALL_SECONDS:
+            self._tick()
+        return self._stalled
 
     async def wait_greeted(self) -> None:
         """Also returns if it closes first."""
@@ -118,9 +138,10 @@ class Connection:
             if not self._calls and not self._on_accept:
                 self.close()
 
-    def close(self, *, silent: bool = False) -> None:
+    def close(self, *, silent: bool = False, verdict: SandboxError | None = None) -> None:
         if not self.is_open:
             return
+        self.verdict = verdict
         self._state = _State.SILENT if silent else _State.CLOSED
         self._heartbeat.cancel()
         self._loop.remove_reader(self._stream.socket)
@@ -176,14 +197,14 @@ class Connection:
         try:
             for frame in self._decoder.feed(_scratch[:size]):
                 self._dispatch(frame)
-        except ProtocolError as error:
+        except EngineError as error:
             self.fault = error
         except Exception as error:  # such as MemoryError: frames of any call may be lost with it
             self.fault = EngineError(f"The host could not take the sandbox's output: {error!r}")
         if (self.fault or not size) and self.is_open:
             self.close()
             if self.hello:
-                self._on_loss()
+                self.owner.on_loss(self)
 
     def _dispatch(self, frame: Frame) -> None:
         if exchange := self._calls.get(frame.stream) or self._tunnels.get(frame.stream):
@@ -195,6 +216,11 @@ class Connection:
         elif frame.type is ToHost.HELLO:
             self.hello = Hello(*frame.numbers)
             self._greeted.set()
+        elif frame.type is ToHost.ROOM:
+            self.room = Room(Amount(*frame.numbers[::2]), Amount(*frame.numbers[1::2]))
+        elif frame.type is ToHost.SIGNALLED:
+            name = signal.Signals(frame.numbers[0]).name
+            raise ended_by_host(f"Something on the host sent {name} to the sandbox's processes.")
         elif frame.type is ToHost.ACCEPTED and frame.stream & TUNNEL_BIT and self._on_accept:
             if len(self._tunnels) >= MAX_TUNNELS:
                 raise bad_frame("too many connections")
@@ -204,12 +230,18 @@ class Connection:
             raise bad_frame(f"a {frame.type.name} frame for no call")
 
     def _tick(self) -> None:
+        if (late := self._loop.time() - self._heartbeat.when()) > _STALL_SECONDS:
+            self._stalled += late + HEARTBEAT_SECONDS  # it may have begun just after the last tick
+        self._heartbeat.cancel()
         self._heartbeat = self._loop.call_later(HEARTBEAT_SECONDS, self._tick)
-        self._quiet_ticks = self._quiet_ticks + 1 if self._calls and not self.is_paused() else 0
+        is_waiting = self._calls and not self.owner.is_paused()
+        self._quiet_ticks = self._quiet_ticks + 1 if is_waiting else 0
         if self._quiet_ticks > _SILENT_TICKS:
             self.close(silent=True)
         elif self._quiet_ticks > 1:
             self._outbox.send(_PING)
+            if self._quiet_ticks in _TICKS_TO_ASK_WHY:
+                self.owner.on_silence(self)
 
 
 def _drop_after_fork() -> None:

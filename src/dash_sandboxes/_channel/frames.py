@@ -33,6 +33,7 @@ class ToGuest(enum.IntEnum):
     LISTEN = 7  # endpoint, port
     CLOSE = 8
     PING = 9
+    TIME_LIMIT = 10  # milliseconds until a STOP of its own, and that STOP's number
 
 
 class ToHost(enum.IntEnum):
@@ -47,6 +48,8 @@ class ToHost(enum.IntEnum):
     ACCEPTED = 9  # endpoint
     END_OUTPUT = 10
     PONG = 11
+    ROOM = 12  # under the root: free KiB, all KiB, free inodes, all inodes
+    SIGNALLED = 13  # a signal that came from outside the sandbox
 
 
 class Stage(enum.IntEnum):
@@ -70,6 +73,7 @@ class Operation(enum.IntEnum):
     PACK = 10
     UNPACK = 11
     KILL = 12
+    WRITTEN = 13
 
 
 _ANY, _PID = range(1 << 32), range(1, (1 << 22) + 1)
@@ -84,6 +88,8 @@ NUMBERS: Mapping[ToHost, tuple[range, ...]] = {
     ToHost.ACCEPTED: (_ANY,),
     ToHost.END_OUTPUT: (),
     ToHost.PONG: (),
+    ToHost.ROOM: (_ANY,) * 4,
+    ToHost.SIGNALLED: (range(1, 16),),
 }
 _TYPES = {kind.value: kind for kind in ToHost}
 _LAYOUTS = [struct.Struct(f"<{count}I") for count in range(6)]
@@ -112,7 +118,7 @@ def request(argv: Sequence[str], cwd: str, env: Mapping[str, str]) -> bytes:
 
 
 def escape(data: bytes) -> bytes:
-    """Hide 0x10, which a remote Podman client holds back as the start of its detach keys."""
+    """Hide 0x10, which a Podman client holds back as the start of its detach keys."""
     return data.replace(b"\x7d", b"\x7d\x5d").replace(b"\x10", b"\x7d\x30")
 
 

@@ -3,26 +3,26 @@
 import asyncio
 import contextlib
 import errno
+import functools
 from collections.abc import Iterator
 
-from .._errors import EngineError, NotRunningError, SandboxError, UnknownUserError, host_errors
+from .._errors import EngineError, NotRunningError, SandboxError, SandboxLostError, UnknownUserError
 from .._model.engine import Container
 from .._model.session import Command
 from .._runtime.once import Once
-from .._runtime.tasks import Tasks, finish_all
+from .._runtime.tasks import Tasks
 from . import calls
-from .calls import Call, Outcome, attend
+from .calls import Call, Outcome, attend, outcome_of
 from .connection import Connection
 from .exchange import Exchange
-from .frames import MAX_REQUEST, Frame, Operation, Stage, ToHost, request
-from .judge import Judge
+from .frames import MAX_REQUEST, Operation, Stage, ToHost, request
+from .judge import Ending, Judge, Loss
+from .launcher import Launcher
+from .output import Tails
 
 _ATTEMPTS = 4
-_GREETING_SECONDS = 180.0
-# Starting a guest runs nothing of the caller's, so it is safe to repeat. The pauses let an engine
-# notice that the container has died or restart it.
-_PAUSES_BEFORE_STARTING = (0.0, 0.3, 1.0)
 _ROOT = ("root", "0")
+_WRITING = (Operation.WRITE, Operation.MAKE_DIRS, Operation.RENAME, Operation.UNPACK)
 
 
 class Guests:
@@ -30,10 +30,10 @@ class Guests:
         self._container = container
         self._judge = judge
         self._tasks = tasks
+        self._launcher = Launcher(container, judge, functools.partial(Connection, owner=self))
         self._starts = Once[Connection](tasks, remember=False)
         self._verdicts = Once[SandboxError](tasks, remember=False)
         self._current: dict[str | None, Connection] = {}
-        self._all: set[Connection] = set()
         self._pauses = 0
         self._is_closed = False
 
@@ -47,11 +47,12 @@ class Guests:
         def rescue(stuck: Exchange) -> None:
             self._tasks.start(self._kill_through_spare_guest(stuck, command.user))
 
+        began, stale = asyncio.get_running_loop().time(), None
         for attempt in range(1, _ATTEMPTS + 1):
-            guest = await self.get(command.user)
+            guest = await self.get(command.user, instead_of=stale)
             # If the accounts keep changing, the newest guest is as good as a fresh `exec` could be.
             exchange, overdue = await attend(
-                guest, call, strings, even_if_stale=attempt > 2, on_stuck=rescue
+                guest, call, strings, even_if_stale=attempt > 2 or guest is stale, on_stuck=rescue
             )
             if exchange.lost_output:
                 raise EngineError(
@@ -59,9 +60,13 @@ class Guests:
                     remedy="Give this process more memory, or read less at once.",
                 )
             if exchange.last and exchange.last.type is ToHost.STALE:
-                self._retire(guest)
+                stale = guest
             elif exchange.last:
-                return await self._outcome(exchange.last, overdue)
+                outcome = outcome_of(exchange.last)
+                if command.timeout is None:  # we stopped it for another reason, or a guest lies
+                    outcome = outcome._replace(timed_out=False)
+                await self._judge.review(_ending(call, outcome, began, guest))
+                return outcome
             elif guest.went_silent and overdue:
                 error = await self._explain(guest)
                 if isinstance(error, EngineError):
@@ -71,13 +76,16 @@ class Guests:
                 raise await self._explain(guest)
         raise EngineError(f"The guest in {self._container.name} refuses every call.")
 
-    async def get(self, user: str | None) -> Connection:
+    async def get(self, user: str | None, instead_of: Connection | None = None) -> Connection:
         user = self._other_user(user)
         guest = self._current.get(user)
-        if guest and guest.is_open:
+        if guest and guest.is_open and guest is not instead_of:
             return guest
         self._refuse_if_ended()
         return await self._starts.get(user, lambda: self._start(user))
+
+    def open_ones(self) -> list[Connection]:
+        return [guest for guest in self._current.values() if guest.is_open]
 
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:
@@ -92,11 +100,27 @@ class Guests:
 
     def close(self) -> None:
         self._is_closed = True
-        for guest in self._all:
+        for guest in self._launcher.guests:
             guest.close()
 
     async def wait_closed(self) -> None:
-        await finish_all(*(guest.wait_closed() for guest in self._all))
+        await self._launcher.wait_closed()
+
+    # What a connection tells its owner.
+
+    def is_paused(self) -> bool:
+        return self._pauses > 0
+
+    def on_loss(self, guest: Connection) -> None:
+        self._tasks.start(self._judge.guest_ended(guest.fault))
+
+    def on_silence(self, guest: Connection) -> None:
+        async def ask() -> None:
+            verdict = await self._judge.why_silent()
+            if verdict and not self.is_paused():
+                guest.close(silent=True, verdict=verdict)
+
+        self._tasks.start(ask())
 
     def _other_user(self, user: str | None) -> str | None:
         """None for each way to name the container's own user."""
@@ -112,28 +136,16 @@ class Guests:
         """A command with a core to itself can stop its guest faster than that can take a step."""
         if not stuck.pid:
             return
-        spare = await self._launch(self._other_user(user))
+        spare = await self._launcher.try_once(self._other_user(user))
         if isinstance(spare, Connection):
             with contextlib.closing(spare):
                 if not stuck.has_ended:
                     await _kill(spare, [-stuck.pid])
 
-    async def _outcome(self, last: Frame, overdue: bool) -> Outcome:
-        if last.type is ToHost.FAILED:
-            return Outcome(last.numbers[1], Stage(last.numbers[0]))
-        code, was_stopped = last.numbers
-        if code > 128 and not was_stopped:
-            await self._container.raise_if_host_failed()
-        return Outcome(code, timed_out=overdue and bool(was_stopped))
-
-    def _retire(self, guest: Connection) -> None:
-        self._current = {user: other for user, other in self._current.items() if other is not guest}
-        guest.retire()
-
     def _refuse_if_ended(self) -> None:
         if self._is_closed:
             raise self._stopped()
-        for guest in self._all:
+        for guest in self._launcher.guests:
             if guest.fault:
                 raise guest.fault
 
@@ -144,64 +156,46 @@ class Guests:
         """One verdict serves all the calls that a guest took with it."""
 
         async def ask() -> SandboxError:
-            return await self._judge.why_lost(
-                await guest.wait_closed(), direct=guest.direct, went_silent=guest.went_silent
-            )
+            reason = await guest.wait_closed()
+            return await self._judge.why_lost(Loss(reason, guest.direct, guest.went_silent))
 
         if guest.fault or self._is_closed:
             return guest.fault or self._stopped()
-        return await self._verdicts.get(guest, ask)
+        return guest.verdict or await self._verdicts.get(guest, ask)
 
     async def _start(self, user: str | None) -> Connection:
-        lost, pauses = self._current.get(user), list(_PAUSES_BEFORE_STARTING)
-        while True:
-            await asyncio.sleep(pauses.pop(0))
-            guest = await self._launch(user)
-            if isinstance(guest, Connection):
-                break
-            if error := await self._judge.why_not_started(
-                user, guest, after_kill=bool(lost and lost.direct), is_last_try=not pauses
-            ):
-                raise error
-        if lost and (leftovers := lost.leftovers(guest)):
+        """A guest that works is kept until its successor has greeted us."""
+        forerunner = self._current.get(user)
+        try:
+            guest = await self._launcher.start(user)
+        except SandboxLostError as error:
+            is_user_gone = isinstance(error.__cause__, UnknownUserError)
+            if forerunner and forerunner.is_open and not is_user_gone:
+                return forerunner
+            raise
+        if forerunner and forerunner.is_open:
+            forerunner.retire()
+        elif forerunner and (leftovers := forerunner.leftovers(guest)):
             await _kill(guest, leftovers)
         self._current[user] = guest
-        self._judge.guest_started(user)
         return guest
 
-    async def _launch(self, user: str | None) -> Connection | SandboxError | str:
-        """A guest that has greeted us, or the engine's reason why there is none."""
-        with host_errors(f"open a channel to {self._container.name}"):
-            try:
-                stream = await self._container.open_stream(user)
-            except (EngineError, UnknownUserError) as error:
-                return error
-            guest = Connection(stream, is_paused=lambda: self._pauses > 0, on_loss=self._on_loss)
-        self._all = {other for other in self._all if not other.is_finished} | {guest}
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(_GREETING_SECONDS):
-                await guest.wait_greeted()
-        if guest.hello and not guest.fault:
-            return guest
-        timed_out = guest.is_open
-        guest.close()
-        reason = await guest.wait_closed()
-        if guest.fault and not reason:
-            raise guest.fault
-        self._all.discard(guest)
-        if timed_out:
-            raise EngineError(
-                f"No answer from {self._container.name} in {_GREETING_SECONDS:.0f} s.",
-                remedy="The host may be overloaded: try fewer sandboxes at once.",
-            )
-        return reason
 
-    def _on_loss(self) -> None:
-        self._tasks.start(self._judge.guest_ended())
+def _ending(call: Call, outcome: Outcome, began: float, guest: Connection) -> Ending:
+    return Ending(
+        began=began,
+        room=guest.room,
+        is_command=call.operation is Operation.EXEC,
+        may_write=call.operation is Operation.EXEC or call.operation in _WRITING,
+        failed=bool(outcome.code or outcome.timed_out),
+        signalled=outcome.code > 128 and not (outcome.stage or outcome.timed_out),
+        errno=outcome.errno,
+        last_output=call.sink.last_words() if isinstance(call.sink, Tails) else b"",
+    )
 
 
 async def _kill(guest: Connection, pids: list[int]) -> None:
     """A negative number names a process group."""
     argv = [str(pid) for pid in pids]
-    call = Call(Operation.KILL, Command(argv, "/", timeout=calls.NO_RESPONSE_SECONDS))
-    await attend(guest, call, request(argv, "/", {}), even_if_stale=True)
+    command = Command(argv, "/", timeout=calls.NO_RESPONSE_SECONDS)
+    await calls.run_on(guest, Call(Operation.KILL, command))

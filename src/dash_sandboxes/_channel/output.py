@@ -9,6 +9,7 @@ from .frames import Frame, ToHost
 
 # Past `SURELY_FITS`, a read looks at the host's memory each time that it has grown by this much.
 _STEP = 32 << 20
+_LAST_WORDS = 16 << 10
 
 
 class Tails:
@@ -26,6 +27,9 @@ class Tails:
             del tail[: len(tail) - self._limit]
             self.truncated = True
         exchange.grant(len(frame.data))
+
+    def last_words(self) -> bytes:
+        return bytes(self.stdout[-_LAST_WORDS:] + self.stderr[-_LAST_WORDS:])
 
 
 class Pipe:

@@ -1,20 +1,28 @@
 """A `Session` served by our guest."""
 
+import asyncio
 import contextlib
+import errno
+import os
 from collections.abc import Sequence
 
 from .._errors import StartupError, UnknownUserError
 from .._model.endpoints import Tunnel
 from .._model.engine import Container
+from .._model.evidence import Amount
 from .._model.session import Command, ExecResult
 from .._runtime.once import Once
 from .._runtime.tasks import Tasks
-from .calls import Call, Outcome
+from .calls import Call, Outcome, run_on
 from .commands import Spawned, run_command
 from .files import Files
+from .frames import Operation
 from .guests import Guests
 from .judge import Judge
+from .output import Tails
 from .tunnels import Tunnels
+
+_MEASURING_SECONDS = 60.0
 
 
 class GuestSession(Files):
@@ -23,6 +31,8 @@ class GuestSession(Files):
     ) -> None:
         super().__init__(self._run_file_call)
         self._container = container
+        self._judge = judge
+        self._began = asyncio.get_running_loop().time()
         self._tasks = Tasks()
         self._guests = Guests(container, judge, self._tasks)
         self._tunnels = Tunnels(tunnels, self._tasks)
@@ -40,12 +50,16 @@ class GuestSession(Files):
 
     async def exec(self, command: Command) -> ExecResult:
         await self._stay_ready()
-        try:
-            result = await run_command(self._guests.run, command)
-        except TimeoutError:
-            self._tunnels.raise_if_down()
-            raise
-        self._tunnels.raise_if_down()
+        if not self._tunnels:
+            return await run_command(self._guests.run, command)
+        with self._tunnels.watching() as what_happened:
+            try:
+                result = await run_command(self._guests.run, command)
+            except TimeoutError:
+                self._judge.review_endpoints(await what_happened(True), failed=True)
+                raise
+            failed = not result.success
+            self._judge.review_endpoints(await what_happened(failed), failed=failed)
         return result
 
     async def spawn(self, command: Command) -> Spawned:
@@ -57,6 +71,28 @@ class GuestSession(Files):
     def paused(self) -> contextlib.AbstractContextManager[None]:
         """While we freeze the container, and until it has caught up, its silence is no fault."""
         return self._guests.paused()
+
+    async def written(self) -> Amount:
+        """What has been put in the store since we came, as far as a running guest can see."""
+        amounts = [Amount(0, 0)]
+        for guest in self._guests.open_ones():
+            age = round((asyncio.get_running_loop().time() - self._began) * 1000)
+            command, reply = Command([str(age)], "/", timeout=_MEASURING_SECONDS), Tails(100)
+            await run_on(guest, Call(Operation.WRITTEN, command, reply))
+            with contextlib.suppress(TypeError, ValueError):
+                amounts.append(Amount(*map(int, reply.stdout.split())))
+        return max(amounts)
+
+    async def is_over_quota(self) -> bool:
+        """Only a write can tell."""
+        path, data = f"/var/tmp/.{os.urandom(8).hex()}", bytes(256 << 10)
+        for guest in self._guests.open_ones():
+            argv = [path, str(len(data)), "-1"]
+            write = Command(argv, "/", input=data, timeout=_MEASURING_SECONDS)
+            if (await run_on(guest, Call(Operation.WRITE, write))).errno == errno.EDQUOT:
+                return True
+            await run_on(guest, Call(Operation.REMOVE, Command([path], "/")))
+        return False
 
     async def close(self) -> None:
         self._guests.close()  # first, so that no cancelled call waits for its command to end

@@ -3,10 +3,12 @@
 import asyncio
 import contextlib
 import os
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 
 from .._errors import EndpointError
 from .._model.endpoints import Tunnel
+from .._model.evidence import EndpointUse, FailedConnection
 from .._runtime.logs import logger
 from .._runtime.tasks import Tasks
 from .connection import Connection
@@ -16,6 +18,26 @@ from .frames import MAX_DATA, ToGuest, ToHost, bad_frame
 from .output import Pipe
 
 _CONNECT_SECONDS = 30.0
+# A server that is dying may close its connections a moment before its port.
+_DYING_SECONDS = 0.1
+
+_Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
+
+
+@dataclass(eq=False)
+class _Relay:
+    tunnel: Tunnel
+    is_connected: bool = False
+    is_answered: bool = False
+
+
+@dataclass(eq=False)
+class _Watch:
+    """What happens while one command runs, or while none does."""
+
+    was_used: bool = False
+    failures: dict[tuple[Tunnel, bool], FailedConnection] = field(default_factory=dict)
+    hung_up: set[Tunnel] = field(default_factory=set)
 
 
 class Tunnels:
@@ -25,8 +47,14 @@ class Tunnels:
         self._guest: Connection | None = None
         self._unopened: list[int] = []
         self._opening = asyncio.Lock()
-        self._down: dict[Tunnel, str] = {}
+        self._relays: set[_Relay] = set()
+        self._watches: set[_Watch] = set()
+        # The next command takes this over, since a background process can tell nobody.
+        self._unwatched = _Watch()
         self._warned: set[Tunnel] = set()
+
+    def __bool__(self) -> bool:
+        return bool(self._tunnels)
 
     @property
     def need_opening(self) -> bool:
@@ -56,11 +84,28 @@ class Tunnels:
                         raise EndpointError(message, remedy="Keep that port free in the sandbox.")
                     self._warn(tunnel, message)
 
-    def raise_if_down(self) -> None:
-        """A command that could not reach a host service must not pass for the model's failure."""
-        if self._down:
-            messages, self._down = " ".join(self._down.values()), {}
-            raise EndpointError(messages, remedy="Start that service, or correct its URL.")
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[Callable[[bool], Awaitable[EndpointUse]]]:
+        """Around a command. What it gives is to be told whether the command failed."""
+        watch, self._unwatched = self._unwatched, _Watch()
+        watch.was_used = bool(self._relays)
+        guest = self._guest
+        stalled = guest.stalled_seconds() if guest else 0.0
+
+        async def what_happened(failed: bool) -> EndpointUse:
+            if failed and watch.hung_up:
+                await asyncio.sleep(_DYING_SECONDS)
+            for tunnel in list(watch.hung_up):  # a server that is still up may close what it likes
+                if streams := await self._connect(_Relay(tunnel), [watch]):
+                    streams[1].close()
+            paused = guest.stalled_seconds() - stalled if guest and watch.was_used else 0.0
+            return EndpointUse(list(watch.failures.values()), paused)
+
+        self._watches.add(watch)
+        try:
+            yield what_happened
+        finally:
+            self._watches.discard(watch)
 
     def _warn(self, tunnel: Tunnel, message: str) -> None:
         if tunnel not in self._warned:
@@ -74,48 +119,85 @@ class Tunnels:
         relay = self._tasks.start(self._relay(self._tunnels[index], exchange, pipe))
         exchange.on_end.append(lambda _: relay.cancel())
 
-    async def _relay(self, tunnel: Tunnel, exchange: Exchange, pipe: Pipe) -> None:
+    async def _connect(self, relay: _Relay, watches: list[_Watch] | None = None) -> _Streams | None:
+        """A failure is noted in `watches`, or else in those that there are by then."""
+        tunnel = relay.tunnel
         try:
             async with asyncio.timeout(_CONNECT_SECONDS):
-                reader, writer = await asyncio.open_connection(tunnel.host, tunnel.port)
+                streams = await asyncio.open_connection(tunnel.host, tunnel.port)
         except OSError as error:
             code = error.errno or 0  # a failed name lookup has a negative one
             reason = os.strerror(code) if code > 0 else str(error) or "timed out"
-            self._down[tunnel] = (
-                f"The outside endpoint {tunnel.name} ({tunnel.host}:{tunnel.port}) "
-                f"cannot be reached: {reason}."
+            others = [each for each in self._relays - {relay} if each.tunnel == tunnel]
+            failure = FailedConnection(
+                problem=f"The outside endpoint {tunnel.name} ({tunnel.host}:{tunnel.port}) "
+                f"cannot be reached: {reason}.",
+                was_refused=isinstance(error, ConnectionRefusedError),
+                others=len(others),
+                others_unanswered=sum(e.is_connected and not e.is_answered for e in others),
             )
-            self._warn(tunnel, self._down[tunnel])
-            exchange.end()
-            return
-        self._down.pop(tunnel, None)
+            for watch in watches or self._watches or [self._unwatched]:
+                watch.failures[tunnel, failure.was_refused] = failure
+            return None
+        relay.is_connected = True
+        for key in ((tunnel, False), (tunnel, True)):
+            self._unwatched.failures.pop(key, None)
+            for watch in self._watches:
+                if key in watch.failures:
+                    watch.failures[key] = replace(watch.failures[key], has_recovered=True)
+        return streams
+
+    async def _relay(self, tunnel: Tunnel, exchange: Exchange, pipe: Pipe) -> None:
+        relay = _Relay(tunnel)
+        for watch in self._watches:
+            watch.was_used = True
+        self._relays.add(relay)
         try:
-            with contextlib.suppress(OSError):
-                await _pump(exchange, pipe, reader, writer)
-                writer.close()
-                await writer.wait_closed()
+            if streams := await self._connect(relay):
+                try:
+                    with contextlib.suppress(OSError):
+                        await self._pump(relay, exchange, pipe, *streams)
+                finally:
+                    streams[1].transport.abort()
         finally:
-            writer.transport.abort()
+            self._relays.discard(relay)
             exchange.end()
 
+    async def _pump(
+        self,
+        relay: _Relay,
+        exchange: Exchange,
+        pipe: Pipe,
+        reader: asyncio.StreamReader,
+        writer: asyncio.StreamWriter,
+    ) -> None:
+        """Copy both ways. Each direction ends by itself, so a half-close is passed on as one."""
 
-async def _pump(
-    exchange: Exchange, pipe: Pipe, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
-) -> None:
-    """Copy both ways. Each direction ends by itself, so a half-close is passed on as one."""
+        async def outward() -> None:
+            # A server may answer and close without reading it all; its answer must still arrive.
+            with contextlib.suppress(OSError):
+                while data := await pipe.read():
+                    writer.write(data)
+                    await writer.drain()
+                writer.write_eof()
 
-    async def outward() -> None:
-        # A server may answer and close without reading it all; its answer must still arrive.
-        with contextlib.suppress(OSError):
-            while data := await pipe.read():
-                writer.write(data)
-                await writer.drain()
-            writer.write_eof()
+        async with Tasks() as tasks:
+            sending = tasks.start(outward())
+            try:
+                while data := await reader.read(MAX_DATA):
+                    relay.is_answered = True
+                    await exchange.write(data)
+            except OSError:
+                self._note_hang_up(relay)
+                raise
+            if not (sending.done() and relay.is_answered):
+                self._note_hang_up(relay)
+            exchange.send(ToGuest.END_INPUT)
+            await exchange.drain()
+            await sending
+        writer.close()
+        await writer.wait_closed()
 
-    async with Tasks() as tasks:
-        sending = tasks.start(outward())
-        while data := await reader.read(MAX_DATA):
-            await exchange.write(data)
-        exchange.send(ToGuest.END_INPUT)
-        await exchange.drain()
-        await sending
+    def _note_hang_up(self, relay: _Relay) -> None:
+        for watch in self._watches or ([] if relay.is_answered else [self._unwatched]):
+            watch.hung_up.add(relay.tunnel)

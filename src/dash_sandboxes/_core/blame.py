@@ -1,18 +1,27 @@
-"""Whose failure it is that a guest is gone: the sandbox's, which is scored, or the host's."""
+"""Gathers the evidence about one container's failures, when they happen. `verdicts.py` decides."""
 
 import asyncio
 import contextlib
+import errno
+import math
 from collections.abc import Sequence
+from typing import Any
 
-from .._errors import EngineError, SandboxError, SandboxLostError, UnknownUserError
+from .._channel.judge import Ending, Loss
+from .._errors import EngineError, ImageError, SandboxError, SandboxLostError, UnknownUserError
 from .._model.engine import Container, ContainerState
+from .._model.evidence import EndpointUse, Inside, Room
 from .._runtime.logs import logger
 from .._runtime.redact import hiding, printable_lines, redact
+from . import runnable, verdicts
+from .store import StoreUse
 
 _LOG_LINES = 30
 _LOG_CHARACTERS = 8000
 # How long an engine may take to notice that a container has died, or to restart it.
 _SETTLE_SECONDS = 1.0
+# Calls that succeed share one look at the host for this long. Under Slurm it is a round trip.
+_FRESH_SECONDS = 0.02
 
 
 async def last_output(container: Container) -> str:
@@ -28,78 +37,165 @@ async def last_output(container: Container) -> str:
 class Blame:
     """The channel's `Judge` for one container."""
 
-    def __init__(self, container: Container, secrets: Sequence[tuple[str, str]]) -> None:
+    def __init__(
+        self,
+        container: Container,
+        secrets: Sequence[tuple[str, str]],
+        store: StoreUse | None = None,
+        services: Sequence["Blame"] = (),
+    ) -> None:
+        """`services` are all those of its sandbox: a command may fail for the loss of any."""
         self.container_died = False
         self._container = container
         self._secrets = secrets
+        self._store = store or StoreUse()
+        self._services = services
+        self._host_fault: EngineError | None = None
         self._served: set[str | None] = set()
+        self._at_first = self._before = Inside()
+        self._host_seen_at = -math.inf
+        self._last_call_began = math.inf
+        self._filled_store_unseen = False
         self._logged: set[str] = set()
         self._logging = asyncio.Lock()
-        self._is_checking = False
+        self._checking = asyncio.Lock()
+        self._is_unproven = runnable.is_foreign(container)
 
-    def guest_started(self, user: str | None) -> None:
+    async def before_launch(self) -> None:
+        self._before = await self._container.look_inside()
+        if not self._served:
+            self._at_first = self._before
+
+    async def is_launch_blocked(self) -> bool:
+        now = await self._container.look_inside()
+        return bool(self._served and verdicts.is_blocked(self._at_first, self._before, now))
+
+    def guest_started(self, user: str | None, room: Room | None) -> None:
         self._served.add(user)
+        self._filled_store_unseen = False
         self.container_died = False
+        if room:
+            self._store.join(self._container.machine, room)
 
-    async def guest_ended(self) -> None:
+    async def guest_ended(self, fault: EngineError | None = None) -> None:
         """A service may die with no call to tell of it, and its evidence belongs in the log."""
-        if self._is_checking:
+        self._host_fault = self._host_fault or fault
+        if self._checking.locked():
             return
-        self._is_checking = True
-        with hiding(self._secrets), contextlib.suppress(SandboxError):
-            await asyncio.sleep(_SETTLE_SECONDS)
-            state = await self._container.state()
-            self.container_died = not state.running
-            if not state.running and state.exit_code != 0:
-                await self._lost(state, "")
-        self._is_checking = False
+        async with self._checking:
+            with hiding(self._secrets), contextlib.suppress(SandboxError):
+                await asyncio.sleep(_SETTLE_SECONDS)
+                state = await self._container.state()
+                self.container_died = not state.running
+                if not state.running and (state.exit_code != 0 or state.by_host):
+                    verdict = await self._verdict(Loss(""), state, has_greeted=True)
+                    # A pause may be our own, and ends.
+                    if isinstance(verdict, EngineError) and state.description != "paused":
+                        self._host_fault = verdict
 
-    async def why_lost(
-        self, reason: str | SandboxError, *, direct: bool, went_silent: bool
-    ) -> SandboxError:
+    async def review(self, ending: Ending) -> None:
+        now = asyncio.get_running_loop().time()
+        self._last_call_began = ending.began
+        if ending.failed or now > self._host_seen_at + _FRESH_SECONDS:
+            await self._container.raise_if_host_failed(signalled=ending.signalled)
+            self._host_seen_at = now
+        for other in self._services:
+            if other is not self:
+                await other._raise_if_lost_to_host(look=ending.failed)
+        if ending.signalled:  # so that this kill is no evidence about a later failure
+            self._before = await self._container.look_inside()
+        if ending.may_write and await self._store.filler_during(ending) == "host":
+            raise verdicts.full_store()
+        if self._is_unproven and ending.is_command:
+            self._review_foreign_image(ending)
+
+    async def _raise_if_lost_to_host(self, *, look: bool) -> None:
+        async with self._checking:
+            if self._host_fault:
+                raise self._host_fault
+        if look:
+            await self._container.raise_if_host_failed()
+
+    def _review_foreign_image(self, ending: Ending) -> None:
+        """One that has no shell shows only now whether the host can run it."""
+        self._is_unproven = ending.errno is not None
+        if ending.errno == errno.ENOEXEC:
+            problem, remedy = runnable.mismatch(self._container)
+            raise ImageError(f"The sandbox cannot run anything: {problem}.", remedy=remedy)
+
+    def review_endpoints(self, use: EndpointUse, *, failed: bool) -> None:
+        if error := verdicts.of_endpoints(use, failed=failed, warn=self._warn):
+            raise error
+
+    async def why_silent(self) -> SandboxError | None:
+        """A starved guest comes back, so only the host's doing ends the wait early."""
         with hiding(self._secrets):
+            try:
+                state = await self._container.state()
+            except SandboxError:  # the engine may be slow for the same reason
+                return None
+            if state.running:
+                return None
+            return await self._verdict(Loss("", went_silent=True), state, has_greeted=True)
+
+    async def why_lost(self, loss: Loss) -> SandboxError:
+        with hiding(self._secrets):
+            await self._container.raise_if_host_failed(signalled=True)
             state = await self._container.state()
-            if state.running and not state.exhausted and not direct:
-                # With a client or a network in between, nothing shows that the sandbox did this.
-                if reason or went_silent:
-                    said = redact(str(reason)) or "it went silent"
-                    return EngineError(f"Lost the connection to {self._container.name}: {said}")
-                await self._container.raise_if_host_failed()
-            what = "stopped answering" if went_silent else "was killed"
-            return await self._lost(state, f"The sandbox's command runner {what}")
+            if state.running and not loss.direct:  # a server may not know yet that it has died
+                await asyncio.sleep(_SETTLE_SECONDS / 2)
+                state = await self._container.state()
+            return await self._verdict(loss, state, has_greeted=True)
 
     async def why_not_started(
-        self, user: str | None, reason: str | SandboxError, *, after_kill: bool, is_last_try: bool
+        self, user: str | None, loss: Loss, *, is_last_try: bool
     ) -> SandboxError | None:
-        if isinstance(reason, UnknownUserError):
-            if user in self._served or (user is None and self._served):
-                who = f"user {user!r}" if user else "user"
-                return SandboxLostError(f"The sandbox's {who} is gone from its /etc/passwd.")
-            return reason
         with hiding(self._secrets):
+            await self._container.raise_if_host_failed()
             state = await self._container.state()
-            if state.running and not is_last_try:
+            if state.running and not (is_last_try or isinstance(loss.reason, UnknownUserError)):
                 return None
-            # A start that fails right after a guest was killed meets whatever killed that one.
-            was_killed = after_kill and not isinstance(reason, EngineError)
-            if not state.running or state.exhausted or was_killed:
-                return await self._lost(state, "The sandbox cannot start a command")
-            said = redact(str(reason)) or "no reason given"
-            return EngineError(
-                f"Cannot open a channel into {self._container.name}: {said}",
-                remedy="Run `dash-sandboxes doctor`.",
+            was_served = user in self._served or (user is None and bool(self._served))
+            return await self._verdict(
+                loss, state, has_greeted=False, user=user, user_was_served=was_served
             )
 
-    async def _lost(self, state: ContainerState, what: str) -> SandboxLostError:
-        """The model gets the bare fact. The evidence goes to the log, once."""
-        message = what if state.running else f"The sandbox is not running: {state.description}"
-        message += f" ({state.exhausted})." if state.exhausted else "."
+    async def _verdict(self, loss: Loss, state: ContainerState, **known: Any) -> SandboxError:
+        now, filler = (
+            await self._container.look_inside(),
+            self._store.filler_since(self._last_call_began),
+        )
+        if not filler and now.room and verdicts.is_full(now.room):
+            # With no guest nothing can be measured, but only the contents kill a guest.
+            self._filled_store_unseen |= known["has_greeted"] and loss.direct
+            filler = "sandbox" if self._filled_store_unseen else "host"
+        evidence = verdicts.Evidence(
+            container=self._container.name,
+            loss=loss,
+            state=state,
+            has_served=bool(self._served),
+            store=filler,
+            at_first=self._at_first,
+            before=self._before,
+            now=now,
+            **known,
+        )
         self.container_died = not state.running
-        kind = "guest" if state.running else "container"
+        verdict = verdicts.of_lost_guest(evidence)
+        if isinstance(verdict, SandboxLostError) or state.by_host:
+            await self._log(verdict, "guest" if state.running else "container")
+        return verdict
+
+    async def _log(self, verdict: SandboxError, kind: str) -> None:
+        """The model gets the bare fact. The container's last words go to the log, once."""
         async with self._logging:  # a caller that went ahead might stop the sandbox, and this too
             if kind not in self._logged:
                 lines = await last_output(self._container)
                 tail = f"Its last log lines:\n{lines}" if lines else "It logged nothing."
-                logger.warning("%s: %s %s", self._container.name, message, tail)
+                logger.warning("%s: %s %s", self._container.name, verdict.problem, tail)
                 self._logged.add(kind)
-        return SandboxLostError(message)
+
+    def _warn(self, message: str) -> None:
+        if message not in self._logged:
+            self._logged.add(message)
+            logger.warning(message)

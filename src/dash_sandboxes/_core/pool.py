@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import Callable
 
-from .._errors import SandboxError, SandboxLostError
+from .._errors import EngineError, SandboxError, SandboxLostError
 from .._model.engine import BuildMode
 from .._runtime.logs import logger
 from .._runtime.once import per_process
@@ -122,6 +122,6 @@ async def _is_alive(sandbox: RunningSandbox) -> bool:
         for started in sandbox.services.values():
             with contextlib.suppress(OSError):  # any answer will do
                 await started.session.stat("/", user=None)
-    except SandboxLostError:
+    except (SandboxLostError, EngineError):
         return False
     return True

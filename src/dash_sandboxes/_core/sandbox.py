@@ -21,6 +21,7 @@ from .._runtime.once import Once
 from .._runtime.redact import hiding
 from .._runtime.tasks import Tasks, finish_all, shielded
 from .blame import Blame
+from .store import StoreUse
 
 Status = Literal["created", "starting", "running", "stopped", "failed"]
 
@@ -56,6 +57,8 @@ class RunningSandbox(ABC):
         self._pid = os.getpid()
         self._secrets: Sequence[tuple[str, str]] = ()
         self._sessions: list[Session] = []
+        self._store = StoreUse()
+        self._blames: list[Blame] = []
         self._tasks = Tasks()
         self._starting = Once[None](self._tasks, remember=False)
         self._stopping = Once[None]()
@@ -119,18 +122,22 @@ class RunningSandbox(ABC):
 
     async def close_sessions(self) -> None:
         """End all calls, ahead of a removal that may be long in coming."""
+        self._store.leave()
         await finish_all(*(session.close() for session in self._sessions))
 
     def _connect(
         self, container: Container, tunnels: Sequence[Tunnel] = ()
     ) -> tuple[GuestSession, Blame]:
-        blame = Blame(container, self._secrets)
+        blame = Blame(container, self._secrets, self._store, self._blames)
+        self._blames.append(blame)
         session = GuestSession(container, blame, tunnels=tunnels)
         self._sessions.append(session)
+        self._store.services.append(session)
         return session, blame
 
     async def _start(self, build: BuildMode) -> None:
         outcome: Status = "failed"
+        self._store, self._blames = StoreUse(), []  # an earlier try may have left its own
         try:
             with hiding(self._secrets), host_errors("start the sandbox"):
                 self.services = await self._open(build)

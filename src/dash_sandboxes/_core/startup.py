@@ -15,7 +15,7 @@ from .._model.project import Condition, Project, Service
 from .._runtime.logs import is_strict, logger
 from .._runtime.redact import printable_lines, redact
 from .._runtime.tasks import Tasks, finish_all
-from . import health
+from . import health, runnable
 from .blame import Blame, last_output
 from .sandbox import StartedService
 
@@ -141,7 +141,8 @@ class _Startup:
         while True:
             try:
                 await session.ready()
-                unhealthy = await watch.until_settled(session) if watch else None
+                obstacle = await runnable.obstacle(container, session)
+                unhealthy = await watch.until_settled(session) if watch and not obstacle else None
                 break
             except UnknownUserError as error:
                 raise await _failure(service, container, f"cannot start. {error}") from error
@@ -154,6 +155,9 @@ class _Startup:
                     problem = f"is {_describe(state)}, but cannot be reached. {error}"
                     raise await _failure(service, container, problem) from error
                 await asyncio.sleep(0.2)
+        if obstacle:
+            problem = f"Service {service.name!r} cannot start: {printable_lines(obstacle.problem)}."
+            raise StartupError(problem, service=service.name, remedy=obstacle.remedy)
         if unhealthy:
             await self._accept_unhealthy(service, container, unhealthy, waiting)
         self._running[service.name] = StartedService(session, container, blame)
@@ -219,6 +223,9 @@ async def _failure(
     service: Service, container: Container, problem: str, remedy: str | None = None
 ) -> StartupError:
     logs = await last_output(container)
+    if runnable.WRONG_FORMAT.search(logs) and runnable.is_foreign(container):
+        why, remedy = runnable.mismatch(container)
+        problem = f"{problem.rstrip('.')}: {why}"
     ending = f"Its last output:\n{logs}" if logs else "It printed nothing."
     return StartupError(
         printable_lines(f"Service {service.name!r} {problem.rstrip('.')}. {ending}"),

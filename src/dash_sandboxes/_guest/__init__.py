@@ -18,6 +18,8 @@ from .._runtime.paths import CACHE_REMEDY, cache_dir, write_whole
 # works on a read-only root, and cannot be moved away.
 GUEST_DIR = "/dev/.dash-sandboxes"
 GUEST_PATH = f"{GUEST_DIR}/guest"
+# As PID 1, `init` exits with this in place of 137, which it keeps for an end that the host caused.
+KILLED_INSIDE = 201
 
 
 def packaged_guest(architecture: str) -> Path:

@@ -28,11 +28,19 @@ static void read_accounts(struct version versions[2]) {
 
 void calls_remember_accounts(void) { read_accounts(accounts); }
 
+/* The runtime would fail, or hang, on these. */
+static bool is_wrecked(void) {
+    struct stat info;
+    if (stat("/dev/null", &info) || !S_ISCHR(info.st_mode)) return true;
+    if (stat("/etc/passwd", &info) || !S_ISREG(info.st_mode)) return true;
+    return stat("/etc/group", &info) ? errno != ENOENT : !S_ISREG(info.st_mode);
+}
+
 /* Our groups and HOME were set when we started; a fresh `exec` might now get others. */
 static bool is_stale(void) {
     struct version current[2];
     read_accounts(current);
-    return memcmp(current, accounts, sizeof accounts) != 0;
+    return memcmp(current, accounts, sizeof accounts) && !is_wrecked();
 }
 
 static char *next_string(char **at, const char *end) {
@@ -115,6 +123,11 @@ void call_stop(struct stream *call, uint32_t grace_ms) {
     call_signal(call, SIGCONT);
 }
 
+/* Time that a call spends waiting for the host is not its own, and only the host can tell how much. */
+void calls_leave_time_to_host(void) {
+    for (struct stream *call = streams; call; call = call->next) call->stop_at = 0;
+}
+
 static void mark_exited(struct stream *call, int code) {
     call->exited = true;
     call->code = code;
@@ -143,6 +156,7 @@ static void stop_listening(struct stream *call) {
 
 static void reply(struct stream *call) {
     uint32_t failure[2];
+    room_report();
     if (read(call->status, failure, sizeof failure) == sizeof failure)
         SEND(call->id, FAILED, failure[0], failure[1]);
     else
@@ -158,6 +172,8 @@ static void reply(struct stream *call) {
 
 /* May remove the call. Gives the time at which to look again, or 0 if an event will tell. */
 int64_t call_advance(struct stream *call, int64_t now) {
+    if (!call->credit || call->exited) call->stop_at = 0;
+    if (call->stop_at && now >= call->stop_at) call_stop(call, call->grace_ms);
     bool overdue = call->deadline && now >= call->deadline;
     if (overdue && call->stopping) call_signal(call, SIGKILL);
     if (overdue && !call->exited) {

@@ -216,10 +216,10 @@ void run_file_operation(const struct request *request) {
         [OP_MAKE_DIRS] = {make_dirs, 3}, [OP_REMOVE] = {remove_path, 1},
         [OP_RENAME] = {rename_path, 2},  [OP_REAL_PATH] = {real_path, 1},
         [OP_PACK] = {pack, 1},           [OP_UNPACK] = {unpack, 1},
-        [OP_KILL] = {kill_all, 1},
+        [OP_KILL] = {kill_all, 1},       [OP_WRITTEN] = {room_measure_written, 1},
     };
     uint32_t which = request->operation;
-    refuse_if(which < OP_READ || which > OP_KILL || request->argc < operations[which].argc, ENOSYS);
+    refuse_if(which < OP_READ || which > OP_WRITTEN || request->argc < operations[which].argc, ENOSYS);
     operations[which].run(request->argv);
     checked(fflush(stdout));
 }

@@ -24,12 +24,15 @@ enum {
 };
 #define TUNNEL_BIT 0x80000000u
 
-enum to_guest { START = 1, INPUT, END_INPUT, GRANT, SIGNAL, STOP, LISTEN, CLOSE, PING };
-enum to_host { HELLO = 1, STARTED, STDOUT, STDERR, TAKEN, EXITED, FAILED, STALE, ACCEPTED, END_OUTPUT, PONG };
+enum to_guest { START = 1, INPUT, END_INPUT, GRANT, SIGNAL, STOP, LISTEN, CLOSE, PING, TIME_LIMIT };
+enum to_host {
+    HELLO = 1, STARTED, STDOUT, STDERR, TAKEN, EXITED, FAILED, STALE, ACCEPTED, END_OUTPUT, PONG,
+    ROOM, SIGNALLED,
+};
 enum stage { STAGE_FORK = 1, STAGE_CHDIR, STAGE_EXEC, STAGE_FILE, STAGE_SOCKET };
 enum operation {
     OP_EXEC = 1, OP_READ, OP_WRITE, OP_STAT, OP_LIST, OP_MAKE_DIRS, OP_REMOVE, OP_RENAME,
-    OP_REAL_PATH, OP_PACK, OP_UNPACK, OP_KILL,
+    OP_REAL_PATH, OP_PACK, OP_UNPACK, OP_KILL, OP_WRITTEN,
 };
 
 static inline uint32_t get32(const uint8_t *at) {
@@ -55,6 +58,7 @@ void *resize(void *block, size_t size);
 int64_t now_ms(void);
 void block_signals(bool blocked);
 int exit_code(int wait_status);
+bool is_ending_from_outside(int signal, int code, pid_t sender);
 
 /* user.c */
 void become(const char *spec);
@@ -96,6 +100,8 @@ struct stream {
     bool exited, stopping;
     int code;
     int64_t deadline; /* 0 for none */
+    int64_t stop_at;  /* when we stop it unasked, in case the host is paused; 0 for never */
+    uint32_t grace_ms;
 };
 extern struct stream *streams;
 extern int highest_fd;
@@ -112,6 +118,7 @@ void calls_remember_accounts(void);
 void call_start(const struct frame *frame);
 void call_signal(const struct stream *call, int signal);
 void call_stop(struct stream *call, uint32_t grace_ms);
+void calls_leave_time_to_host(void);
 void calls_reap(void);
 int64_t call_advance(struct stream *call, int64_t now);
 
@@ -138,6 +145,10 @@ void write_all(int fd, const void *data, size_t size);
 void put_entry(const char *name, const struct stat *info);
 void pack(char **arguments);
 void unpack(char **arguments);
+
+/* room.c */
+void room_report(void);
+void room_measure_written(char **arguments);
 
 /* tunnels.c */
 void tunnel_listen(uint32_t id, uint32_t endpoint, uint32_t port);

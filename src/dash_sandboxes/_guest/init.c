@@ -4,6 +4,8 @@
 #include <sys/prctl.h>
 #include <sys/wait.h>
 
+enum { KILLED = 128 + SIGKILL, KILLED_INSIDE = 201 }; /* the twin is in __init__.py */
+
 static pid_t start(char **command) {
     pid_t child = fork();
     if (child < 0) die("cannot fork");
@@ -17,20 +19,30 @@ static pid_t start(char **command) {
     _exit(error == ENOENT ? 127 : 126);
 }
 
+/* As PID 1 we exit as if killed only when the host ended us, so that it can tell who did. */
+static int exit_with(int code, bool host_ended_it) {
+    if (getpid() != 1) return code;
+    return host_ended_it ? KILLED : code == KILLED ? KILLED_INSIDE : code;
+}
+
 int run_init(char **command) {
     prctl(PR_SET_CHILD_SUBREAPER, 1); /* in a shared pid namespace we are not PID 1 */
     pid_t child = command[0] ? start(command) : 0;
+    bool host_ended_it = false;
     sigset_t all;
     sigfillset(&all);
     for (;;) {
-        int number = sigwaitinfo(&all, NULL), status;
+        siginfo_t info;
+        int number = sigwaitinfo(&all, &info), status;
+        if (number < 0) continue;
+        host_ended_it |= is_ending_from_outside(number, info.si_code, info.si_pid);
         if (number == SIGCHLD) {
             for (pid_t ended; (ended = waitpid(-1, &status, WNOHANG)) > 0;)
-                if (ended == child) return exit_code(status);
-        } else if (number > 0 && child) {
+                if (ended == child) return exit_with(exit_code(status), host_ended_it);
+        } else if (child) {
             kill(child, number);
-        } else if (number > 0 && number != SIGCONT && number != SIGWINCH && number != SIGURG) {
-            return 128 + number;
+        } else if (number != SIGCONT && number != SIGWINCH && number != SIGURG) {
+            return exit_with(128 + number, host_ended_it);
         }
     }
 }

@@ -33,6 +33,12 @@ int exit_code(int wait_status) {
     return WIFSIGNALED(wait_status) ? 128 + WTERMSIG(wait_status) : WEXITSTATUS(wait_status);
 }
 
+/* The kernel gives no sender for a process outside our pid namespace, and nobody can forge that. */
+bool is_ending_from_outside(int signal, int code, pid_t sender) {
+    bool ends = signal == SIGTERM || signal == SIGHUP || signal == SIGINT || signal == SIGQUIT;
+    return ends && code == SI_USER && !sender;
+}
+
 /* Drops our folder from what `ps` shows, so that `pkill -f dash` or `-f sandbox` misses us. */
 static void shorten_title(int argc, char **argv) {
     char *slash = strrchr(argv[0], '/'), *end = strchr(argv[argc - 1], 0) + 1;

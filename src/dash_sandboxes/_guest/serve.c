@@ -8,6 +8,7 @@
 #include <time.h>
 
 enum { DISCARD_PAUSE_MS = 10, WAKE_SECONDS = 1, REWIND_MS = 900, ORPHAN_GRACE_MS = 1000 };
+enum { LATE_MS = 1000 };
 
 static struct pollfd *watched;
 static struct stream **owners;
@@ -44,6 +45,11 @@ static void handle(const struct frame *frame) {
         break;
     case STOP:
         if (is_call) call_stop(stream, number(frame, 0));
+        break;
+    case TIME_LIMIT:
+        if (!is_call) break;
+        stream->stop_at = now_ms() + number(frame, 0);
+        stream->grace_ms = number(frame, 1);
         break;
     case LISTEN:
         tunnel_listen(frame->stream, number(frame, 0), number(frame, 1));
@@ -109,6 +115,7 @@ static int64_t advance_calls(int64_t now, int64_t soonest) {
     if (discard_again_at > now && discard_again_at < soonest) soonest = discard_again_at;
     for (struct stream *stream = streams, *next; stream; stream = next) {
         next = stream->next;
+        if (stream->kind == TUNNEL) calls_leave_time_to_host();
         int64_t due = stream->kind == CALL ? call_advance(stream, now) : 0;
         if (due && due < soonest) soonest = due;
     }
@@ -153,6 +160,15 @@ static int open_signals(void) {
     return fd;
 }
 
+static void take_signals(int fd) {
+    struct signalfd_siginfo arrived[32]; /* room for one of each that is not real-time */
+    ssize_t size = read(fd, arrived, sizeof arrived);
+    for (struct signalfd_siginfo *each = arrived; size > 0; size -= (ssize_t)sizeof *each, each++)
+        if (is_ending_from_outside((int)each->ssi_signo, each->ssi_code, (pid_t)each->ssi_pid))
+            SEND(0, SIGNALLED, each->ssi_signo);
+    calls_reap();
+}
+
 int serve(int fd, bool escaped) {
     if (fcntl(fd, F_GETFD) < 0) die("the channel's descriptor is not open");
     rewind_timer(now_ms());
@@ -170,10 +186,13 @@ int serve(int fd, bool escaped) {
     int signals = open_signals();
     channel_open(fd, escaped);
     SEND(0, HELLO, PROTOCOL_VERSION, (uint32_t)getpid(), getuid(), getgid(), first_process_start());
+    room_report(); /* in the same write */
 
-    for (;;) {
+    for (int64_t due = now_ms();;) {
         if (channel_fd() < 0) wind_down();
-        int64_t now = now_ms(), due = advance_calls(now, rewind_timer(now));
+        int64_t now = now_ms();
+        if (now > due + LATE_MS) calls_leave_time_to_host(); /* we were frozen, or not being read */
+        due = advance_calls(now, rewind_timer(now));
         channel_flush();
         if (channel_fd() < 0 && !streams) return 0;
 
@@ -185,11 +204,10 @@ int serve(int fd, bool escaped) {
 
         /* Streams first: a frame from the host may free one. */
         for (size_t i = watch_count; i-- > 0;) {
-            struct signalfd_siginfo arrived[8];
             if (!watched[i].revents) continue;
             if (owners[i]) serve_ready(owners[i], &watched[i]);
             else if (i && channel_fd() >= 0) channel_receive(handle);
-            else if (!i && read(signals, arrived, sizeof arrived) > 0) calls_reap();
+            else if (!i) take_signals(signals);
         }
     }
 }

@@ -31,9 +31,13 @@ class SandboxFileError(OSError, SandboxUnavailableError):
     """A full disk, a FIFO and the like: an `OSError`, of a type that Inspect shows the model."""
 
 
+class SandboxTextError(UnicodeEncodeError, SandboxUnavailableError):
+    """Text that no bytes stand for, such as half of an emoji. Inspect shows the model this type."""
+
+
 @contextlib.contextmanager
 def as_inspect_expects() -> Iterator[None]:
-    """The one table of whose failure it is. What it lets through as ours fails the sample."""
+    """What it lets through as ours fails the sample."""
     try:
         yield
     except CommandTimeoutError as error:
@@ -46,6 +50,8 @@ def as_inspect_expects() -> Iterator[None]:
         raise SandboxUnavailableError(error.problem) from None
     except UnknownUserError as error:
         raise SandboxUserUnsupportedError(str(error)) from None
+    except UnicodeEncodeError as error:
+        raise SandboxTextError(*error.args) from None
     except (FileNotFoundError, PermissionError, IsADirectoryError):
         raise
     except OSError as error:

@@ -9,6 +9,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol, TypeVar, runtime_checkable
 
+from .evidence import Inside, Machine
 from .images import Image, Snapshot
 from .plan import ContainerSpec, Plan
 from .project import Project
@@ -63,6 +64,8 @@ class ContainerState:
     exit_code: int | None = None
     # Evidence that the contents used up a limit: "out of memory (limit 64 MiB)", "no pids left".
     exhausted: str | None = None
+    # Nothing inside can have brought this state about: it was paused, killed or removed.
+    by_host: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -99,16 +102,28 @@ class Container(Protocol):
     lacks_working_dir: bool
 
     @property
+    def machine(self) -> Machine: ...
+
+    @property
     def spec(self) -> ContainerSpec[Image]: ...
 
-    async def open_stream(self, user: str | None) -> Stream:
-        """Launch a guest in "/" and return at once; the session waits for its greeting."""
+    async def open_stream(self, user: str | None, *, stdio: bool = False) -> Stream:
+        """Launch a guest in "/" and return at once; the session waits for its greeting.
+
+        With `stdio`, pass the container no socket, if the engine has another way.
+        """
 
     async def state(self) -> ContainerState:
         """Raises `EngineError` if the engine, node or job is gone: that is not a state."""
 
-    async def raise_if_host_failed(self) -> None:
-        """A signal ended a call. Raise `EngineError` if the host sent it, as to an ending job."""
+    async def raise_if_host_failed(self, *, signalled: bool = False) -> None:
+        """Raise `EngineError` if the host has changed it under us, as by deleting its files.
+
+        Asked after calls, so start no process. `signalled`: a signal has just ended one.
+        """
+
+    async def look_inside(self) -> Inside:
+        """Start no process: the engine may be stuck on what there is to see."""
 
     async def wait(self) -> int:
         """Wait for the main process to exit, and give its code."""

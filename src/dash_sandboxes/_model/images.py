@@ -13,6 +13,7 @@ class Image:
     """An engine adds what else it needs to know. `id` is what it finds this very image by."""
 
     id: str = ""
+    architecture: str = ""
     entrypoint: tuple[str, ...] = ()
     command: tuple[str, ...] = ()
     environment: Mapping[str, str] = field(default_factory=dict, repr=False)

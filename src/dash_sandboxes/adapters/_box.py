@@ -76,7 +76,7 @@ class HarnessBox:
                 )
             except CommandTimeoutError as error:
                 return Outcome(None, error.stdout, error.stderr)
-            except PermissionError as error:
+            except (PermissionError, UnicodeEncodeError) as error:
                 return Outcome(_CANNOT_EXECUTE, stderr=str(error))
             except SandboxLostError as error:
                 return Outcome(_KILLED, stderr=str(error))

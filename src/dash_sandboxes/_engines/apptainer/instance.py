@@ -11,17 +11,22 @@ import psutil
 
 from ..._errors import EngineError, StartupError, UnknownUserError, host_errors
 from ..._model.engine import Access, ContainerState, Stream
+from ..._model.evidence import Inside, Machine
 from ..._model.plan import ContainerSpec, is_root
 from ..._runtime.logs import not_enforced
-from ..._runtime.paths import end_of_log
+from ..._runtime.paths import end_of_log, read_if_there
 from ..._runtime.processes import Child, Result, run_process
 from ..._runtime.redact import redact
 from ..._runtime.spawning import socket_pair
 from ..._runtime.tasks import Tasks, shielded
+from .. import inside
+from ..layers import Layers
 from . import namespace, removal
 from .commands import InstanceCommands, Setup
 from .image import UnpackedImage
 
+# Apptainer runs the scripts in these for every process that joins.
+_OWN_FOLDERS = tuple(f"/.singularity.d/{name}" for name in ("", "actions", "env", "dash-sandboxes"))
 _UNKNOWN_USER = 67  # the guest's exit code
 _MAKE_FOLDER_FOR = 'test -d "$1" || { mkdir -p "$1" && chown "$2" "$1"; }'
 
@@ -36,6 +41,9 @@ class Instance:
         self._commands = InstanceCommands(name, folder, spec.capabilities)
         self._env = self._commands.env
         self._main: Child | None = None
+        self.machine = Machine(os.uname().machine)
+        self._layers = Layers(name, image=[spec.image.rootfs], own=[folder / "layer" / "upper"])
+        self._main_ended_first = False
         self._stream_numbers = itertools.count()
 
     async def launch(self, setup: Setup) -> str | None:
@@ -114,9 +122,10 @@ class Instance:
     async def _stop_with(self, main: Child) -> None:
         """An instance would run on without its main process. A Docker container does not."""
         await main.exits_within(None)
+        self._main_ended_first = self._is_init_alive()
         await removal.stop(self.name, self.init)
 
-    async def open_stream(self, user: str | None) -> Stream:
+    async def open_stream(self, user: str | None, *, stdio: bool = False) -> Stream:
         user = user or self.spec.user
         argv = self._commands.guest(user, "serve", "0")
         log = self._folder / f"guest-{next(self._stream_numbers)}.log"
@@ -143,16 +152,28 @@ class Instance:
     async def state(self) -> ContainerState:
         await self.raise_if_host_failed()
         main_has_exited = self._main and self._main.returncode is not None
-        if not main_has_exited and self.init and removal.is_running(self.init):
+        is_init_alive = self._is_init_alive()
+        if is_init_alive and not main_has_exited:
             return ContainerState(running=True, description="running")
-        if self._main is None:
-            return ContainerState(running=False, description="stopped")
+        if not (is_init_alive or self._main_ended_first):  # no signal from inside ends that one
+            return ContainerState(running=False, description="killed on the host", by_host=True)
         code = await self.wait()
         return ContainerState(running=False, description=f"exited with code {code}", exit_code=code)
 
-    async def raise_if_host_failed(self) -> None:
+    def _is_init_alive(self) -> bool:
+        """It lets go of its mounts before it takes the other processes with it."""
+        init = self.init
+        return bool(init and removal.is_running(init) and read_if_there(f"/proc/{init.pid}/mounts"))
+
+    async def raise_if_host_failed(self, *, signalled: bool = False) -> None:
         if not (self._folder / "pid").exists():
             raise EngineError(f"The sandbox {self.name} was removed while it was in use.")
+        self._layers.require_intact()
+
+    async def look_inside(self) -> Inside:
+        if not (self.init and self._is_init_alive()):
+            return Inside()
+        return await asyncio.to_thread(inside.look, self.init.pid, _OWN_FOLDERS)
 
     async def wait(self) -> int:
         if self._main:

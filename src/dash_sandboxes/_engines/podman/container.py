@@ -1,20 +1,28 @@
 """One started container."""
 
-from dataclasses import dataclass
+import asyncio
+import contextlib
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from ..._errors import EngineError, UnsupportedError
-from ..._guest import GUEST_PATH
+from ..._guest import GUEST_PATH, KILLED_INSIDE
 from ..._model.engine import Access, ContainerState, PublishedPort, Stats, Stream
+from ..._model.evidence import Inside, Machine
 from ..._model.images import Snapshot
 from ..._model.plan import ContainerSpec
+from .. import inside
 from . import networks, usage
 from .client import Podman
 from .client.commands import shell_command
 from .image_store import ImageStore
 from .images import PodmanImage
+from .on_disk import OnDisk
 
 _KILLED = 137
+_EXITING_SECONDS = 10.0
+_SET_BY_HOST = {"paused": "paused", "stopping": "stopped", "removing": "removed"}
 
 
 @dataclass(kw_only=True)
@@ -30,14 +38,21 @@ class PodmanContainer:
     # The folder that podman was started in, where its monitor notes an out-of-memory kill.
     folder: Path | None = None
 
-    async def open_stream(self, user: str | None) -> Stream:
-        direct = self.store.host.passes_descriptors
+    def __post_init__(self) -> None:
+        host = self.store.host
+        self.machine = Machine(host.architecture)
+        self._on_disk = None if host.remote else OnDisk(host, self.name, self.id)
+
+    async def open_stream(self, user: str | None, *, stdio: bool = False) -> Stream:
+        direct = self.store.host.passes_descriptors and not stdio
         return await Podman().open_stream(self.name, self.guest_path, user, direct=direct)
 
     async def state(self) -> ContainerState:
-        details = await Podman().inspect(self.name)
-        if details is None:
-            return ContainerState(running=False, description="removed")
+        details = await self._inspect_once_settled()
+        if details is None:  # someone else's container may remove itself when it exits
+            return ContainerState(
+                running=False, description="removed", by_host=not self.is_attached
+            )
         state, limits = details["State"], self.spec.service.limits
         if state["Status"] == "running":
             try:
@@ -45,23 +60,71 @@ class PodmanContainer:
             except EngineError:  # it stopped while we looked
                 evidence = None
             return ContainerState(running=True, description="running", exhausted=evidence)
-        if state["Status"] not in ("exited", "stopped"):
-            return ContainerState(running=False, description=state["Status"])
+        if state["Status"] in ("exited", "stopped"):
+            return await self._how_it_ended(state)
+        done = _SET_BY_HOST.get(state["Status"])
+        return ContainerState(
+            running=False, description=done or state["Status"], by_host=bool(done)
+        )
+
+    async def _inspect_once_settled(self) -> Any:
+        """Podman calls a container running until its last process has gone."""
+        on_disk = self._on_disk
+        deadline = asyncio.get_running_loop().time() + _EXITING_SECONDS
+        while True:
+            details = await Podman().inspect(self.name)
+            is_running = details and details["State"]["Status"] == "running"
+            is_exiting = is_running and on_disk and on_disk.is_visible and not on_disk.pid()
+            if not is_exiting or asyncio.get_running_loop().time() > deadline:
+                return details
+            await asyncio.sleep(0.1)
+
+    async def _how_it_ended(self, state: Any) -> ContainerState:
         code = state["ExitCode"]
         # Podman 4 leaves OOMKilled false.
-        noted = code == _KILLED and self.folder is not None and (self.folder / "oom").exists()
+        noted = self.folder is not None and (self.folder / "oom").exists()
+        is_out_of_memory = state.get("OOMKilled") or (noted and code in (_KILLED, KILLED_INSIDE))
+        # Nothing inside can kill a first process, and one that only waits has no other way to end.
+        only_waits = self.spec.runs_nothing and not (self.is_attached or self.spec.service.pid)
+        was_killed = code == _KILLED and (only_waits or self._has_our_init) and not is_out_of_memory
+        # Podman has no code for a container whose monitor was killed.
+        if was_killed or code < 0 or await Podman().was_told_to_end(self.id, state):
+            how = f"killed on the host, and exited with code {self._exit_code(code)}"
+            return ContainerState(running=False, description=how, exit_code=code, by_host=True)
+        code = self._exit_code(code)
         return ContainerState(
             running=False,
             description=f"exited with code {code}",
             exit_code=code,
-            exhausted=usage.out_of_memory(limits) if noted or state.get("OOMKilled") else None,
+            exhausted=usage.out_of_memory(self.spec.service.limits) if is_out_of_memory else None,
         )
 
-    async def raise_if_host_failed(self) -> None:
-        """Podman sends no signal of its own to a command."""
+    @property
+    def _has_our_init(self) -> bool:
+        """As its PID 1."""
+        service = self.spec.service
+        return bool(service.init or not self.spec.argv) and not (self.is_attached or service.pid)
+
+    def _exit_code(self, code: int) -> int:
+        return _KILLED if code == KILLED_INSIDE and self._has_our_init else code
+
+    async def raise_if_host_failed(self, *, signalled: bool = False) -> None:
+        if self._on_disk and not self.is_attached:  # its owner may restart or remove it
+            self._on_disk.require_intact(restarts_itself=self.spec.service.restart != "no")
+
+    async def look_inside(self) -> Inside:
+        pid = self._on_disk.pid() if self._on_disk else None
+        if pid is None:
+            return Inside()
+        seen = await asyncio.to_thread(inside.look, pid)
+        if self.folder and self._on_disk and self._on_disk.pid():
+            with contextlib.suppress(OSError):  # it has outlived that kill
+                (self.folder / "oom").unlink()
+        oom_kills, pids_refused = usage.limit_events(self.id, pid)
+        return replace(seen, oom_kills=oom_kills, pids_refused=pids_refused)
 
     async def wait(self) -> int:
-        return await Podman().wait(self.name)
+        return self._exit_code(await Podman().wait(self.name))
 
     async def logs(self) -> str:
         return await Podman().last_lines(self.name, may_be_huge=self.is_attached)

@@ -26,7 +26,6 @@ HEALTHCHECK_LABEL = f"{PREFIX}snapshot.healthcheck"
 @dataclass(frozen=True, kw_only=True)
 class PodmanImage(Image):
     names: tuple[str, ...] = ()
-    architecture: str = ""
     labels: Mapping[str, str] = field(default_factory=dict)
     healthcheck_label: str = ""
 

@@ -32,29 +32,32 @@ async def exhausted(host: Host, container_id: str, pid: int, limits: Limits) -> 
     has_pids_limit = limits.pids is not None and limits.pids > 0
     if not (limits.memory or has_pids_limit) or "memory" not in host.controllers:
         return None
-    no_pids = f"no pids left (limit {limits.pids})"
-    # Counters also catch a limit that is reached and left again many times a second.
-    counters = "" if host.remote else _counters(container_id, pid)
-    if has_pids_limit and re.search(r"^pids.events max [1-9]", counters, re.MULTILINE):
-        return no_pids
-    if limits.memory and re.search(r"^memory\S+ oom_kill [1-9]", counters, re.MULTILINE):
-        return out_of_memory(limits)
     now = await of_cgroup(container_id, limits)
     if has_pids_limit and now.pids + _SPARE_PIDS > (limits.pids or 0):
-        return no_pids
-    if limits.memory and now.memory_bytes + _SPARE_MEMORY > limits.memory:
+        return f"no pids left (limit {limits.pids})"
+    # Podman's figure includes cached files, which the kernel would drop to make room.
+    counts = {} if host.remote else _counts(container_id, pid, "memory.stat")
+    names = ("anon", "shmem") if host.cgroup_version == 2 else ("total_rss", "total_shmem")
+    held = sum(counts.get(name, 0) for name in names)
+    if limits.memory and (held or now.memory_bytes) + _SPARE_MEMORY > limits.memory:
         return out_of_memory(limits)
     return None
 
 
-def _counters(container_id: str, pid: int) -> str:
-    """Lines of "FILE NAME COUNT" from the container's cgroups, of either version."""
-    found = []
+def limit_events(container_id: str, pid: int) -> tuple[int, int]:
+    """How many processes have been killed for memory, and how many were refused a pid."""
+    memory = _counts(container_id, pid, "memory.events", "memory.oom_control")
+    return memory.get("oom_kill", 0), _counts(container_id, pid, "pids.events").get("max", 0)
+
+
+def _counts(container_id: str, pid: int, *files: str) -> dict[str, int]:
+    """From the container's cgroups, of either version."""
+    found: dict[str, int] = {}
     for line in read_if_there(f"/proc/{pid}/cgroup").splitlines():
         _, controller, path = line.split(":", 2)
         # The limits are on the cgroup named for the container; crun puts processes below it.
         if own := re.match(rf"/(.*{container_id}[^/]*)", path):
-            for file in ("pids.events", "memory.events", "memory.oom_control"):
-                counts = read_if_there(CGROUPS / controller / own[1] / file)
-                found += [f"{file} {each}" for each in counts.splitlines()]
-    return "\n".join(found)
+            for file in files:
+                text = read_if_there(CGROUPS / controller / own[1] / file)
+                found |= {name: int(n) for name, n in re.findall(r"(?m)^(\w+) (\d+)$", text)}
+    return found

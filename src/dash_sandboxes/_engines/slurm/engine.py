@@ -21,6 +21,7 @@ from ..._model.engine import (
     Stats,
     Stream,
 )
+from ..._model.evidence import Inside, Machine
 from ..._model.images import Image
 from ..._model.plan import ContainerSpec, Plan
 from ..._model.project import Gpus, Project, Service
@@ -33,7 +34,7 @@ from .job import Job
 from .link import Message
 
 _channels = itertools.count(1)
-_IMAGE = TypeAdapter(Image)
+_IMAGE, _INSIDE = TypeAdapter(Image), TypeAdapter(Inside)
 
 
 @dataclass(frozen=True)
@@ -131,14 +132,17 @@ class _Container:
         self.name: str = started["name"]
         self.id: str = started["id"]
         self.lacks_working_dir: bool = started["lacks_working_dir"]
+        self.machine = Machine(started["architecture"], job.node)
         self.spec = ContainerSpec(service, _IMAGE.validate_python(started["image"]))
 
-    async def open_stream(self, user: str | None) -> Stream:
+    async def open_stream(self, user: str | None, *, stdio: bool = False) -> Stream:
         job, channel = self._job, next(_channels)
         ours, relayed = socket_pair()
         try:
             await job.link.attach(channel, relayed)
-            opened = await job.call("open_stream", name=self._service, user=user, channel=channel)
+            opened = await job.call(
+                "open_stream", name=self._service, user=user, stdio=stdio, channel=channel
+            )
         except BaseException:
             ours.close()
             raise
@@ -149,9 +153,13 @@ class _Container:
         # The relay loses nothing while the job lives, and `state` raises once it does not.
         return Stream(socket=ours, finish=finish, **opened)
 
-    async def raise_if_host_failed(self) -> None:
-        await self._job.confirm_running()
-        await self._job.call("raise_if_host_failed", name=self._service)
+    async def raise_if_host_failed(self, *, signalled: bool = False) -> None:
+        if signalled:
+            await self._job.confirm_running()
+        await self._job.call("raise_if_host_failed", name=self._service, signalled=signalled)
+
+    async def look_inside(self) -> Inside:
+        return _INSIDE.validate_python(await self._job.call("look_inside", name=self._service))
 
     async def state(self) -> ContainerState:
         state = ContainerState(**await self._job.call("state", name=self._service))

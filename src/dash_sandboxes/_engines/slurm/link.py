@@ -123,6 +123,8 @@ def _plain(value: object) -> object:
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     if isinstance(value, Mapping):
         return dict(value)
+    if isinstance(value, frozenset):
+        return list(value)
     raise TypeError(f"cannot send a {type(value).__name__}")
 
 

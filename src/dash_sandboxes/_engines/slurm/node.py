@@ -33,7 +33,10 @@ from .request import Resources
 _ENDING_SIGNALS = ("TERM", "INT", "HUP", "QUIT", "USR1", "USR2", "ALRM", "XCPU", "TSTP")
 # scancel sends CONT to all processes before it sends TERM to any.
 _HOLD_SECONDS = 3.0
-_CONTAINER_CALLS = ("state", "wait", "logs", "access", "stats", "raise_if_host_failed")
+_CONTAINER_CALLS = (
+    *("state", "wait", "logs", "access", "stats"),
+    *("raise_if_host_failed", "look_inside"),
+)
 
 
 class Node:
@@ -151,11 +154,15 @@ class Node:
         return {
             **{fact: getattr(started, fact) for fact in ("name", "id", "lacks_working_dir")},
             "image": {setting: getattr(started.spec.image, setting) for setting in settings},
+            "architecture": started.machine.architecture,
             "measurable": isinstance(started, Measurable),
         }
 
-    async def _do_open_stream(self, name: str, user: str | None, channel: int) -> dict[str, bool]:
-        stream = self._streams[channel] = await self._containers[name].open_stream(user)
+    async def _do_open_stream(
+        self, name: str, user: str | None, stdio: bool, channel: int
+    ) -> dict[str, bool]:
+        stream = await self._containers[name].open_stream(user, stdio=stdio)
+        self._streams[channel] = stream
         await self.link.attach(channel, stream.socket)
         return {"direct": stream.direct, "escaped": stream.escaped}
 

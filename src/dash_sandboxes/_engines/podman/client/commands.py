@@ -5,6 +5,7 @@ import collections
 import contextlib
 import json
 import os
+import re
 import shutil
 import subprocess
 from collections.abc import Callable, Sequence
@@ -26,6 +27,13 @@ from .runner import Runner
 _LOG_LINES = 30
 _LOG_SECONDS = 60.0
 _CLIENT_EXIT_WAIT = 5.0
+_EVENTS_SECONDS = 10.0
+# What runc and crun say when their new process is killed inside, before it has become our guest.
+_KILLED_AS_IT_JOINED = re.compile(
+    "setns process: (exit status 1|signal: )|init-p: (broken pipe|connection reset)"
+    "|error adding pid .*no such process|container process is already dead"
+    "|(write|read) (to |from )?(the )?sync (socket|pipe)"
+)
 
 
 class Podman(Runner):
@@ -100,6 +108,17 @@ class Podman(Runner):
                 return None
             raise
 
+    async def was_told_to_end(self, container_id: str, state: Any) -> bool:
+        """By `podman kill` or `podman stop`. `state` is that part of what `inspect` gave."""
+        if state.get("StoppedByUser"):  # older versions keep this to themselves
+            return True
+        flags = (f"--since={state['StartedAt']}", f"--filter=container={container_id}")
+        with contextlib.suppress(EngineError):  # events may be turned off
+            args = ("events", "--stream=false", *flags, "--format={{.Status}}")
+            events = (await self._run(*args, timeout=_EVENTS_SECONDS)).stdout.split()
+            return "kill" in events or "stop" in events
+        return False
+
     async def stats(self, container: str) -> Any:
         template = "--format={{json .ContainerStats}}"
         return await self._query("stats", "--no-stream", template, container)
@@ -124,8 +143,9 @@ class Podman(Runner):
         if direct:
             args += ["--detach", "--preserve-fds=1", container, guest, "serve", "3"]
         else:
-            # Podman holds back a lone Ctrl-P, its detach key, and a remote one always does.
-            args += ["--interactive", container, guest, "serve", "0", "escaped"]
+            # Podman holds back a lone detach key, and a remote one always has one: name ours.
+            args += ["--interactive", "--detach-keys=ctrl-p,ctrl-q", container]
+            args += [guest, "serve", "0", "escaped"]
         ours, theirs = socket_pair()
         with theirs, contextlib.ExitStack() as on_failure:
             on_failure.callback(ours.close)
@@ -138,7 +158,8 @@ class Podman(Runner):
             try:
                 if not await client.exits_within(_CLIENT_EXIT_WAIT):
                     return ""
-                return fault_of_stream(await client.result(), user, direct=direct)
+                fault = fault_of_stream(await client.result(), user, direct=direct)
+                return "" if _KILLED_AS_IT_JOINED.search(fault) else fault
             finally:
                 await client.end()
 

@@ -1,0 +1,50 @@
+"""What a local Podman keeps of a running container, read without starting a process.
+
+If a later Podman lays its store out otherwise, we find nothing here and lose only evidence.
+"""
+
+import contextlib
+import json
+from pathlib import Path
+
+from ..._errors import ended_by_host
+from ..._runtime.paths import read_if_there
+from ..layers import Layers
+from .host import Host
+
+
+class OnDisk:
+    def __init__(self, host: Host, name: str, container_id: str) -> None:
+        store = host.info.get("store", {})
+        own = f"{store.get('graphDriverName')}-containers/{container_id}/userdata"
+        self._name, self._id = name, container_id
+        self._pid_file = Path(str(store.get("runRoot")), own, "pidfile")
+        self._first_pid = read_if_there(self._pid_file)
+        self.is_visible = self.pid() is not None
+        self._layers = _layers(name, Path(str(store.get("graphRoot")), own))
+
+    def pid(self) -> int | None:
+        """Of its first process. None once that has begun to exit, or if we cannot see it."""
+        pid = read_if_there(self._pid_file).strip()
+        is_its_own = pid.isdigit() and self._id in read_if_there(f"/proc/{pid}/mountinfo")
+        return int(pid) if is_its_own else None
+
+    def require_intact(self, *, restarts_itself: bool) -> None:
+        self._layers.require_intact()
+        if not self._first_pid:
+            return
+        if not self._pid_file.parent.exists():
+            raise ended_by_host(f"Podman's records of the sandbox {self._name} are gone.")
+        if not restarts_itself and read_if_there(self._pid_file) not in ("", self._first_pid):
+            raise ended_by_host(f"The sandbox {self._name} was restarted on the host.")
+
+
+def _layers(name: str, userdata: Path) -> Layers:
+    with contextlib.suppress(ValueError, LookupError):
+        root = Path(json.loads(read_if_there(userdata / "config.json"))["root"]["path"])
+        if root.name != "merged":  # a driver that copies the image
+            return Layers(name, image=[], own=[root])
+        links = filter(None, read_if_there(root.with_name("lower")).split(":"))
+        lower = [root.parent.with_name("l") / Path(link).name for link in links]
+        return Layers(name, image=lower, own=[root.with_name("diff")])
+    return Layers(name, image=[], own=[])
