@@ -56,6 +56,9 @@ def has_limits():
 def run_matrix(setting, count, seed, record):
     has = {setting["provider"]} | ({"limits"} if setting["limits"] else set())
     has |= {"small disk"} if "small-disk" in setting["store"] else set()
+    # Of Apptainer's PID 1, which an older kernel tells only its parent.
+    kernel = tuple(map(int, re.findall(r"\d+", os.uname().release)[:2]))
+    has |= {"exit status"} if kernel >= (6, 15) or "localhost/" in setting["image"] else set()
     only = os.environ.get("DASH_MATRIX_ONLY", "")
     faults = [fault for fault in draws.possible(has) if re.search(only, fault.name)]
     drawn, samples = list(draws.draw(faults, count or len(faults), seed)), []

@@ -117,11 +117,11 @@ async def main():
     async with d.Sandbox(config) as waits, d.Sandbox(config) as dawdles:
         asyncio.get_running_loop().call_later(0.2, lambda: print(flush=True))
         printed, slept = await asyncio.gather(
-            waits.exec("sleep 1; seq 1000000", timeout=3),
+            waits.exec("sleep 1; seq 300000", timeout=6),
             dawdles.exec("sleep 5.5", timeout=2),
             return_exceptions=True,
         )
-    assert printed.stdout.endswith("\\n1000000\\n")
+    assert printed.stdout.endswith("\\n300000\\n")
     assert isinstance(slept, d.CommandTimeoutError), slept
 asyncio.run(main())
 """
@@ -132,7 +132,7 @@ def test_a_pause_of_the_eval_counts_only_for_a_command_that_did_not_wait_for_it(
         child.stdout.readline()
         child.send_signal(signal.SIGSTOP)
         with pytest.raises(subprocess.TimeoutExpired):
-            child.wait(7)
+            child.wait(8)
         child.send_signal(signal.SIGCONT)
     assert child.returncode == 0
 

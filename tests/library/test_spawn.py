@@ -1,4 +1,5 @@
 import asyncio
+import enum
 import signal
 
 import pytest
@@ -30,6 +31,13 @@ async def test_waiting_may_time_out_and_kill_reaches_the_group(box):
     assert await process.wait() == 128 + signal.SIGTERM
     assert not (await box.exec(["pgrep", "-fx", "sleep 611"])).success
     await process.kill()
+
+
+async def test_a_signal_from_a_host_that_numbers_them_otherwise(box):
+    on_macos = enum.IntEnum("Signals", {"SIGUSR1": 30})
+    process = await box.spawn("exec sleep 612")
+    await process.kill(on_macos.SIGUSR1)
+    assert await process.wait() == 128 + 10
 
 
 async def test_an_unread_stream_holds_the_writer_back_and_loses_nothing(box):

@@ -11,6 +11,7 @@ from .errnos import os_error
 from .exchange import Exchange
 from .frames import Frame, Operation, Stage, ToGuest, ToHost
 from .output import Pipe, Tails
+from .signals import linux_signal
 
 # How much of a spawned process's output may lie unread before it has to wait.
 _UNREAD_OUTPUT = 8 << 20
@@ -96,7 +97,7 @@ class Spawned:
 
     async def kill(self, signal: int) -> None:
         if self._exchange:
-            self._exchange.send(ToGuest.SIGNAL, signal)
+            self._exchange.send(ToGuest.SIGNAL, linux_signal(signal))
 
     async def _run(self, run: Run, command: Command) -> int:
         outcome = await run(Call(Operation.EXEC, command, self._take_output, self._on_start))

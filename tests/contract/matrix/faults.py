@@ -19,7 +19,7 @@ class Fault:
     is_survivable: bool = False
     # Other samples would feel it, so it runs alone.
     is_shared: bool = False
-    # "limits", "main process", "small disk", "podman" or "slurm".
+    # "limits", "main process", "small disk", "exit status", "podman" or "slurm".
     needs: str | None = None
     # A pattern for the error of a sample that it voids.
     error: str = ""
@@ -138,12 +138,12 @@ async def _(scene):
     await scene.during_a_call(lambda: scene.signal_all(signal.SIGTERM))
 
 
-@host("the first process is killed", "killed on the host")
+@host("the first process is killed", "killed on the host", needs="exit status")
 async def _(scene):
     await scene.during_a_call(lambda: scene.first_process().kill())
 
 
-@host("the first process is killed between calls", "killed on the host")
+@host("the first process is killed between calls", "killed on the host", needs="exit status")
 async def _(scene):
     scene.first_process().kill()
 
@@ -196,8 +196,8 @@ async def _(scene):
 
 @host("the eval is paused", "paused|is lost", is_shared=True)
 async def _(scene):
-    with scene.paused(after=0.5, seconds=4):
-        await scene.work("sleep 1; seq 1000000 >&2;", timeout=3)
+    with scene.paused(after=0.5, seconds=7):
+        await scene.work("sleep 1; seq 300000 >&2;", timeout=6)
 
 
 @host("the store is filled", "is full", is_shared=True, needs="small disk")

@@ -14,7 +14,7 @@ from ..._model.engine import Access, ContainerState, Stream
 from ..._model.evidence import Inside, Machine
 from ..._model.plan import ContainerSpec, is_root
 from ..._runtime.logs import not_enforced
-from ..._runtime.paths import end_of_log, read_if_there
+from ..._runtime.paths import end_of_log
 from ..._runtime.processes import Child, Result, run_process
 from ..._runtime.redact import redact
 from ..._runtime.spawning import socket_pair
@@ -23,6 +23,7 @@ from .. import inside
 from ..layers import Layers
 from . import namespace, removal
 from .commands import InstanceCommands, Setup
+from .first_process import FirstProcess
 from .image import UnpackedImage
 
 # Apptainer runs the scripts in these for every process that joins.
@@ -36,7 +37,7 @@ class Instance:
         self.name = self.id = name
         self.spec = spec
         self.lacks_working_dir = False
-        self.init: psutil.Process | None = None
+        self.init: FirstProcess | None = None
         self._folder = folder
         self._commands = InstanceCommands(name, folder, spec.capabilities)
         self._env = self._commands.env
@@ -55,7 +56,7 @@ class Instance:
         if not result.ok:
             return result.error_text
         try:
-            self.init = psutil.Process(int((self._folder / "pid").read_text()))
+            self.init = FirstProcess(int((self._folder / "pid").read_text()))
             mounts = Path(f"/proc/{self.init.pid}/mounts").read_text(errors="replace")
         except (OSError, ValueError, psutil.Error):
             return "it stopped as soon as it had started"
@@ -122,7 +123,7 @@ class Instance:
     async def _stop_with(self, main: Child) -> None:
         """An instance would run on without its main process. A Docker container does not."""
         await main.exits_within(None)
-        self._main_ended_first = self._is_init_alive()
+        self._main_ended_first = bool(self.init and self.init.is_alive())
         await removal.stop(self.name, self.init)
 
     async def open_stream(self, user: str | None, *, stdio: bool = False) -> Stream:
@@ -152,18 +153,15 @@ class Instance:
     async def state(self) -> ContainerState:
         await self.raise_if_host_failed()
         main_has_exited = self._main and self._main.returncode is not None
-        is_init_alive = self._is_init_alive()
-        if is_init_alive and not main_has_exited:
-            return ContainerState(running=True, description="running")
-        if not (is_init_alive or self._main_ended_first):  # no signal from inside ends that one
+        if self.init and self.init.is_alive():
+            if not main_has_exited:
+                return ContainerState(running=True, description="running")
+        elif self.init and not self._main_ended_first and await self.init.was_killed():
             return ContainerState(running=False, description="killed on the host", by_host=True)
+        if self._main is None:
+            return ContainerState(running=False, description="stopped")
         code = await self.wait()
         return ContainerState(running=False, description=f"exited with code {code}", exit_code=code)
-
-    def _is_init_alive(self) -> bool:
-        """It lets go of its mounts before it takes the other processes with it."""
-        init = self.init
-        return bool(init and removal.is_running(init) and read_if_there(f"/proc/{init.pid}/mounts"))
 
     async def raise_if_host_failed(self, *, signalled: bool = False) -> None:
         if not (self._folder / "pid").exists():
@@ -171,7 +169,7 @@ class Instance:
         self._layers.require_intact()
 
     async def look_inside(self) -> Inside:
-        if not (self.init and self._is_init_alive()):
+        if not (self.init and self.init.is_alive()):
             return Inside()
         return await asyncio.to_thread(inside.look, self.init.pid, _OWN_FOLDERS)
 
