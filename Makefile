@@ -45,7 +45,7 @@ bench: ## Measure against the rivals and rewrite docs/performance.md; ARGS picks
 	@scripts/bench $(ARGS)
 
 stress: ## Run the stress tests and rewrite their figures in the docs
-	@scripts/setup bench
+	@scripts/setup clusters bench
 	@scripts/isolated $(BIN)/python -m benchmarks.stress $(ARGS)
 
 guest: ## Compile the guest into the checkout

@@ -5,7 +5,7 @@ import sys
 import time
 
 from benchmarks import report
-from benchmarks.stress import faults, samples, sandboxes
+from benchmarks.stress import faults, matrix, samples, sandboxes
 from tests import support
 from tests.support.pages import replace_section
 
@@ -17,6 +17,7 @@ SCENARIOS = {
     "calls": sandboxes.many_calls,
     "files": sandboxes.large_files,
     "signals": faults.signals,
+    "matrix": matrix.long_draw,
 }
 
 

@@ -1,11 +1,9 @@
 """Signals to real evals, and the table of faults."""
 
 import signal
-import sys
 import time
-from xml.etree import ElementTree
 
-from benchmarks.stress.measure import Finding, new_folder
+from benchmarks.stress.measure import Finding, run_pytest
 from tests import support
 from tests.reliability.evals import WaitingEval
 
@@ -75,22 +73,11 @@ def _time_to_vanish(moment, number):
         return time.monotonic() - started
 
 
-def _pytest(*selection):
-    report = new_folder() / "report.xml"
-    flags = ["-q", f"--junit-xml={report}", "-o", "junit_family=legacy", "-p", "no:cacheprovider"]
-    done = support.run(
-        sys.executable, "-m", "pytest", *selection, *flags, cwd=support.ROOT, check=False
-    )
-    if done.returncode:
-        print(done.stdout, done.stderr)
-    return done.returncode == 0, list(ElementTree.parse(report).iter("testcase"))
-
-
 def fault_table():
     """The table's rows, and whether all of our tests passed."""
-    conforms, checks = _pytest("tests/provider/test_conformance.py", "-k", "[root]")
+    conforms, checks = run_pytest("tests/provider/test_conformance.py", "-k", "[root]")
     passes = sum(len(check) == 0 for check in checks)
-    survives, cases = _pytest("tests/reliability/test_fault_table.py")
+    survives, cases = run_pytest("tests/reliability/test_fault_table.py")
     ours = {
         case.get("name"): outcome.get("value")
         for case in cases

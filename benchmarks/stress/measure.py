@@ -1,10 +1,14 @@
 """What the scenarios share."""
 
 import multiprocessing
+import sys
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
+from xml.etree import ElementTree
+
+from tests import support
 
 MIB = 2**20
 
@@ -27,6 +31,18 @@ def in_new_process(function, *args):
 
 def new_folder():
     return Path(tempfile.mkdtemp(prefix="stress-"))
+
+
+def run_pytest(*selection, through=()):
+    """Whether it passed, and its test cases as JUnit's elements."""
+    report = new_folder() / "report.xml"
+    report.parent.chmod(0o777)  # the cluster's tests run as another user
+    flags = ["-q", f"--junit-xml={report}", "-o", "junit_family=legacy", "-p", "no:cacheprovider"]
+    argv = [*through, sys.executable, "-m", "pytest", *selection, *flags]
+    done = support.run(*argv, cwd=support.ROOT, check=False, timeout=None)
+    if done.returncode:
+        print(done.stdout, done.stderr)
+    return done.returncode == 0, list(ElementTree.parse(report).iter("testcase"))
 
 
 def memory(field, pid="self"):
