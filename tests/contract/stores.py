@@ -8,6 +8,16 @@ import pytest
 
 from tests import support
 
+SHOW_DISK = "stat -f -c '%b %S' /"
+# It is bounded all the same.
+FILL = "head -c 200000000 /dev/zero"
+
+
+def require_small_disk(shown):
+    """`shown` is what `SHOW_DISK` printed in the sandbox whose store is about to be filled."""
+    blocks, size = map(int, shown.split())
+    assert blocks * size < 200_000_000, "the sandbox's layer is not on the tests' small disk"
+
 
 @pytest.fixture
 def store(monkeypatch):
@@ -17,10 +27,12 @@ def store(monkeypatch):
     settings = Path(tempfile.mkdtemp(), "storage.conf")
     settings.write_text(
         f'[storage]\ndriver = "overlay"\ngraphroot = "{folder}/podman"\n'
+        f'rootless_storage_path = "{folder}/podman"\n'  # a rootless Podman 4 reads only this one
         f'runroot = "{tempfile.mkdtemp(dir=os.environ.get("XDG_RUNTIME_DIR", "/run"))}"\n'
     )
     monkeypatch.setenv("CONTAINERS_STORAGE_CONF", str(settings))
     monkeypatch.setenv("APPTAINER_TMPDIR", str(folder))
+    assert support.podman("info", "--format={{.Store.GraphRoot}}").stdout == f"{folder}/podman\n"
     yield folder
     support.wait_until(lambda: not support.leftovers(), interval=0.2)
     support.podman("rmi", "--all", "--force", check=False)

@@ -55,14 +55,18 @@ def in_a_new_process(config, script, **options):
         "import sys, pytest, dash_sandboxes as d\n"
         f"config = d.{type(config).__name__}.model_validate_json({config.model_dump_json()!r})\n"
     )
-    return subprocess.Popen([sys.executable, "-c", setup + script], text=True, **options)
+    return subprocess.Popen(
+        [sys.executable, "-c", setup + script], text=True, cwd=support.ROOT, **options
+    )
 
 
 NEIGHBOURS = """
+from tests.contract import stores
 with d.SyncSandbox(config) as hog, d.SyncSandbox(config) as innocent, d.SyncSandbox(config) as slow:
+    stores.require_small_disk(hog.exec(stores.SHOW_DISK).stdout)
     innocent.write_file("before", "kept")
     waiting = slow.spawn("read go; echo lost >file; echo tried; read go")
-    assert "No space left" in hog.exec("cat /dev/zero >/hog").stderr
+    assert "No space left" in hog.exec(f"{stores.FILL} >/hog").stderr
     for call in (lambda: innocent.write_file("new", "abc"), lambda: innocent.exec("echo abc >new")):
         with pytest.raises(d.EngineError, match="is full"):
             call()

@@ -46,4 +46,6 @@ def mistake_in(sample):
     elif (last.by_host or last.is_survivable) and not facts["is_right"]:
         told = [each.error or each.text for each in sample.messages if each.role == "tool"]
         return f"wrongly scored: {told[-3:]}"
+    elif last.by_host and not last.may_be_harmless:
+        return "right, so the fault was not staged"
     return None

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 import anyio
 
+from tests.contract.stores import FILL
+
 IN_BACKGROUND = "setsid sh -c '{}' >/tmp/out 2>&1 </tmp/note &"
 
 
@@ -23,6 +25,8 @@ class Fault:
     needs: str | None = None
     # A pattern for the error of a sample that it voids.
     error: str = ""
+    # A host's fault that need not void it. Any other must, or it did not take place.
+    may_be_harmless: bool = False
 
 
 FAULTS = []
@@ -116,16 +120,16 @@ async def _(scene):
     assert "wget:" in (await scene.shell("wget -qO- $URL/hang-up")).text
 
 
-FILL = "cat /dev/zero >/hog"
+HOG = f"{FILL} >/hog"
 for name, script in {
-    "fills the store": FILL,
-    "fills the store and kills our guest": f"{FILL}; kill -9 $PPID",
-    "fills the store and tidies up": f"{FILL}; rm /hog",
+    "fills the store": HOG,
+    "fills the store and kills our guest": f"{HOG}; kill -9 $PPID",
+    "fills the store and tidies up": f"{HOG}; rm /hog",
     "fills the store with a deleted file": IN_BACKGROUND.format(
-        "exec 3>/hog; rm /hog; cat /dev/zero >&3; >/dev/shm/done; exec sleep 600"
+        f"exec 3>/hog; rm /hog; {FILL} >&3; >/dev/shm/done; exec sleep 600"
     )
     + " until [ -e /dev/shm/done ]; do sleep .1; done",
-    "uses up the store's inodes": "mkdir /hog; n=0; while echo >/hog/$n; do n=$((n+1)); done",
+    "uses up the store's inodes": "mkdir /hog; n=0; while [ $n -lt 50000 ] && true >/hog/$n; do n=$((n+1)); done",
 }.items():
     agent(name, script, is_shared=True, needs="small disk")
 
@@ -173,7 +177,7 @@ for verb, flags, error in [
     ("restart", ["--time=0"], "restarted|killed on the host|stopped"),
 ]:
 
-    @host(f"podman {verb}", error, needs="podman")
+    @host(f"podman {verb}", error, needs="limits" if verb == "pause" else "podman")
     async def _(scene, args=(verb, *flags)):
         await scene.during_a_call(lambda: scene.podman(*args))
 
@@ -194,7 +198,7 @@ async def _(scene):
     await scene.work("wget -qO- $URL/die >/tmp/out &&")
 
 
-@host("the eval is paused", "paused|is lost", is_shared=True)
+@host("the eval is paused", "paused|is lost", is_shared=True, may_be_harmless=True)
 async def _(scene):
     with scene.paused(after=0.5, seconds=7):
         await scene.work("sleep 1; seq 300000 >&2;", timeout=6)

@@ -15,6 +15,7 @@ from inspect_ai.tool import ToolCall, tool
 from inspect_ai.util import sandbox
 
 from tests import support
+from tests.contract.stores import SHOW_DISK, require_small_disk
 
 HANG_SECONDS = 150
 
@@ -84,6 +85,8 @@ class Scene:
             files = "pids.max pids/pids.max memory.max memory/memory.limit_in_bytes"
             limits = await sandbox().exec(["sh", "-c", f"cd /sys/fs/cgroup; cat {files}"])
             assert limits.stdout.split() == ["64", str(96 << 20)]
+        if "small-disk" in self._setting["store"]:
+            require_small_disk((await self.shell(SHOW_DISK)).text)
         await self.shell(f"echo {self._word} >/tmp/note; >/{self._word}")
         self.endpoint.start()
 
