@@ -129,7 +129,7 @@ for name, script in {
         f"exec 3>/hog; rm /hog; {FILL} >&3; >/dev/shm/done; exec sleep 600"
     )
     + " until [ -e /dev/shm/done ]; do sleep .1; done",
-    "uses up the store's inodes": "mkdir /hog; n=0; while [ $n -lt 50000 ] && true >/hog/$n; do n=$((n+1)); done",
+    "uses up the store's inodes": "mkdir /hog; for n in $(seq 50000); do true >/hog/$n || break; done",
 }.items():
     agent(name, script, is_shared=True, needs="small disk")
 
