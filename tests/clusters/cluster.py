@@ -31,7 +31,6 @@ ProctrackType=proctrack/linuxproc
 TaskPlugin=task/none
 MpiDefault=none
 MailProg=/bin/true
-PropagateResourceLimits=NONE
 SelectType=select/cons_tres
 SelectTypeParameters=CR_CPU_Memory
 DefMemPerCPU=256
@@ -44,6 +43,7 @@ NodeName=n1 NodeHostname={host} NodeAddr=127.0.0.1 Port=16818 CPUs={cpus} RealMe
 NodeName=n2 NodeHostname={host} NodeAddr=127.0.0.1 Port=16819 CPUs={cpus} RealMemory=4096
 PartitionName=normal Nodes=n1,n2 PriorityTier=1 Default=YES
 PartitionName=urgent Nodes=n1,n2 PriorityTier=2
+PartitionName=short Nodes=n1,n2 PriorityTier=1 MaxTime=30
 """
 
 

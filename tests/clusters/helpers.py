@@ -68,6 +68,19 @@ def cli(*arguments, **options):
     return support.run(sys.executable, "-m", "dash_sandboxes._cli", *arguments, **options)
 
 
+def doctor(provider, *wrapper, **options):
+    """Its exit code, and its checks."""
+    argv = (sys.executable, "-m", "dash_sandboxes._cli", "doctor", "--json", "--provider", provider)
+    done = support.run(*wrapper, *argv, check=False, **options)
+    return done.returncode, json.loads(done.stdout)["checks"]
+
+
+def script(path, text):
+    path.write_text(f"#!/bin/sh\n{text}\n")
+    path.chmod(0o755)
+    return path
+
+
 def listed(*options):
     """What `dash-sandboxes ps` gives, by name. A name that comes twice is a failure."""
     sandboxes = json.loads(cli("ps", "--json", *options).stdout)["sandboxes"]

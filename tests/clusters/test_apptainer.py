@@ -50,6 +50,10 @@ def test_nothing_of_the_host_is_inside(box):
     assert box.read_file("/etc/resolv.conf") == "nameserver 127.0.0.1\n"
 
 
+def test_programs_can_tell_that_they_are_in_a_container(box):
+    assert box.exec("stat -c '%s %a %u' /.dockerenv", user="agent").stdout == "0 755 0\n"
+
+
 def test_the_hosts_cgroups_are_read_only(box):
     mounts = map(str.split, box.read_file("/proc/mounts").splitlines())
     topmost = {fields[1]: fields[3] for fields in mounts if fields[2].startswith("cgroup")}
@@ -279,10 +283,12 @@ from dash_sandboxes import ApptainerConfig, SyncSandbox, UnknownUserError, Unsup
 with SyncSandbox(ApptainerConfig(image={busybox!r})) as box:
     assert box.exec("id -u; wc -l < /proc/self/uid_map").stdout.split() == ["0", "1"]
     assert box.exec("mkdir -p /closed/inner && chmod 0 /closed && rm -r /home").success
+    assert not box.exec("touch /mine && chown agent /mine").success
     with pytest.raises(UnknownUserError, match="/etc/subuid"):
         box.exec("true", user="agent")
 with pytest.raises(UnsupportedError, match="user: agent.*no subordinate ids"):
     SyncSandbox(ApptainerConfig(image={busybox!r}, user="agent")).start()
 """
     path = path_without(tmp_path / "bin", "newuidmap", "newgidmap")
-    support.run(sys.executable, "-c", program, env={"PATH": path})
+    done = support.run(sys.executable, "-c", program, env={"PATH": path})
+    assert done.stderr.count("no subordinate ids, so chown") == 1

@@ -144,8 +144,16 @@ def test_a_running_sandbox_is_listed_and_spared_when_the_state_folder_is_gone(bu
         assert box.exec("true").success
 
 
-def test_shell_enters_an_instance_when_the_state_folder_is_gone(busybox):
-    with SyncSandbox(ApptainerConfig(image=busybox, user="agent")) as box:
+@pytest.mark.parametrize(
+    ("config_type", "fields"),
+    [
+        (ApptainerConfig, {}),
+        (SlurmConfig, {}),
+        pytest.param(SlurmConfig, {"engine": "podman"}, marks=pytest.mark.slow),
+    ],
+)
+def test_shell_enters_when_the_state_folder_is_gone(busybox_in_podman, config_type, fields):
+    with SyncSandbox(config_type(image=busybox_in_podman, user="agent", **fields)) as box:
         shutil.rmtree(STATE)
         assert cli("shell", box.id, input="id -un").stdout == "agent\n"
 

@@ -20,7 +20,10 @@ GPU = {
     [
         ([{}], (1, None, 0)),
         ([{"cpus": 1.5, "mem_limit": "1g"}], (2, 1024 + 128, 0)),
-        ([{"cpu_quota": 300_000, "mem_reservation": "64m"}], (3, 64 + 128, 0)),
+        ([{"cpu_quota": 300_000, "mem_reservation": "64m"}], (3, None, 0)),
+        ([{"mem_reservation": "8g"}], (1, 8192 + 512 + 128, 0)),
+        ([{"mem_limit": "1g", "mem_reservation": "64m"}], (1, 1024 + 128, 0)),
+        ([{"mem_limit": "1g"}, {"mem_reservation": "64m"}], (1, 1024 + 64 + 512 + 128, 0)),
         ([{"cpus": 0.1}, {"cpus": 0.2}, {"cpus": 2.7}], (3, None, 0)),
         ([{"mem_limit": "1g"}, {}], (1, 1024 + 512 + 128, 0)),
         ([GPU, {"gpus": "all"}], (1, None, 3)),

@@ -203,14 +203,6 @@ def test_the_connection_command_opens_a_shell_in_the_sandbox(busybox, provider, 
         assert call_sync(sandbox.read_file("/tmp/typed")) == "inside agent /workspace xterm\n"
 
 
-@pytest.mark.parametrize(("provider", "trial"), [("apptainer", "Sandbox"), ("slurm", "Latency")])
-def test_doctor_starts_a_real_sandbox(provider, trial):
-    done = cli("doctor", "--provider", provider, "--json")
-    assert {check["name"]: check["status"] for check in json.loads(done.stdout)["checks"]}[
-        trial
-    ] == "ok"
-
-
 @pytest.mark.parametrize(("provider", "program"), [("apptainer", "apptainer"), ("slurm", "srun")])
 def test_doctor_names_a_missing_program(provider, program):
     done = cli("doctor", "--provider", provider, env={"PATH": "/nowhere"}, check=False)

@@ -7,13 +7,25 @@ import shutil
 from ..._errors import SandboxError, UnsupportedError
 from ..._model.checks import Check
 from ..._model.project import Limits
-from ..._runtime.logs import logger
+from ..._runtime.paths import CACHE_REMEDY, cache_dir
 from ..._runtime.processes import run_process
+from .. import rlimits
 from ..trial import trial_sandbox
-from . import commands
+from ..trial_warnings import held_back
+from . import commands, layers, switches, users
 from .engine import LIMITS_REMEDY, SCRATCH_REMEDY, ApptainerEngine
 from .removal import scratch_root
-from .subordinate_ids import has_other_users
+
+NAMES = (
+    "Apptainer",
+    "Namespaces",
+    "Other users",
+    "Disk",
+    "File systems",
+    "ulimit",
+    "Sandbox",
+    "Limits",
+)
 
 _OLDEST = (1, 3)
 _ENOUGH_ROOM = 5 << 30
@@ -24,16 +36,9 @@ async def run_checks() -> list[Check]:
         version = await _version()
     except SandboxError as error:
         return [Check.failed("Apptainer", error)]
-    checks = [version, _users(), _room()]
-    try:
-        async with trial_sandbox(ApptainerEngine()):
-            checks.append(Check("Sandbox", "ok", "one started, with a writable layer of its own"))
-        checks.append(await _limits())
-    except SandboxError as error:
-        fix = "Apptainer needs unprivileged user namespaces, and Linux 5.11 or FUSE."
-        remedy = fix if error.remedy in (None, commands.DOCTOR) else error.remedy
-        checks.append(Check("Sandbox", "fail", error.problem, remedy))
-    return checks
+    checks = [version, _namespaces(), _users(), _room(), _file_systems(), _ulimit()]
+    checks.append(await _sandbox([check.detail for check in checks if check.status != "ok"]))
+    return checks if checks[-1].status == "fail" else [*checks, await _limits()]
 
 
 async def _version() -> Check:
@@ -45,15 +50,20 @@ async def _version() -> Check:
     return Check("Apptainer", "ok", f"{found[0]} at {commands.program()}")
 
 
+def _namespaces() -> Check:
+    if off := switches.switched_off():
+        detail = ", ".join(f"{name} is 0" for name in off)
+        return Check("Namespaces", "fail", detail, " ".join(map(switches.remedy_for, off)))
+    if switches.apparmor_restricts():
+        detail = "AppArmor allows user namespaces only to programs that have a profile"
+        return Check("Namespaces", "warn", detail, switches.APPARMOR_REMEDY)
+    return Check("Namespaces", "ok", "no kind that a sandbox needs is switched off")
+
+
 def _users() -> Check:
-    if has_other_users():
-        return Check("Other users", "ok", "commands can run as any of an image's users")
-    return Check(
-        "Other users",
-        "warn",
-        "this account has no subordinate ids, so everything in a sandbox runs as root",
-        "Ask for 65536 ids in /etc/subuid and /etc/subgid, and for newuidmap.",
-    )
+    if lack := users.lack(scratch_root()):
+        return Check("Other users", "warn", lack.problem, lack.remedy)
+    return Check("Other users", "ok", "commands can run as any of an image's users")
 
 
 def _room() -> Check:
@@ -67,16 +77,46 @@ def _room() -> Check:
     return Check("Disk", "ok", detail)
 
 
+def _file_systems() -> Check:
+    try:
+        why = layers.why_fuse(cache_dir("apptainer"), scratch_root())
+    except SandboxError as error:
+        return Check.failed("File systems", error, CACHE_REMEDY)
+    if why:
+        return Check("File systems", "warn", f"{why}, so sandboxes need FUSE", layers.REMEDY)
+    return Check("File systems", "ok", "the cache and the sandboxes' files suit an overlay")
+
+
+def _ulimit() -> Check:
+    if limits := rlimits.inherited():
+        return Check("ulimit", "warn", limits, rlimits.REMEDY)
+    return Check("ulimit", "ok", "commands inherit no limit on CPU time, memory or file size")
+
+
+async def _sandbox(known: list[str]) -> Check:
+    """`known` is what other checks have found."""
+    try:
+        with held_back() as warnings:
+            async with trial_sandbox(ApptainerEngine()):
+                pass
+    except SandboxError as error:
+        fix = "Apptainer needs unprivileged user namespaces, and Linux 5.11 or FUSE."
+        remedy = fix if error.remedy in (None, commands.DOCTOR) else error.remedy
+        return Check("Sandbox", "fail", error.problem, remedy)
+    if news := [each for each in warnings if not any(detail in each for detail in known)]:
+        return Check("Sandbox", "warn", "\n".join(news), "See the manual's Clusters page.")
+    return Check("Sandbox", "ok", "one started, with a writable layer of its own")
+
+
 async def _limits() -> Check:
     engine = ApptainerEngine()
-    # The check says what the warning would, or the error that strict mode makes of it.
-    was_disabled, logger.disabled = logger.disabled, True
     try:
-        with contextlib.suppress(UnsupportedError):
+        # The check says what the warning would, or the error that strict mode makes of it.
+        with held_back(), contextlib.suppress(UnsupportedError):
             async with trial_sandbox(engine, Limits(memory=256 << 20, cpus=1, pids=64)):
                 pass
-    finally:
-        logger.disabled = was_disabled
+    except SandboxError as error:
+        return Check.failed("Limits", error, LIMITS_REMEDY)
     if engine.cgroup_error is None:
         return Check("Limits", "ok", "Apptainer accepts limits on memory, CPUs and processes")
     return Check("Limits", "warn", f"not enforced: {engine.cgroup_error}", LIMITS_REMEDY)

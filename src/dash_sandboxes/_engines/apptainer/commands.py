@@ -15,6 +15,8 @@ from ..._runtime.processes import require_program
 from .subordinate_ids import as_namespace_root, subordinate_ids
 
 GUEST = "/.singularity.d/dash-sandboxes/guest"
+# Where --nv puts the driver.
+LIBRARIES = "/.singularity.d/libs"
 DOCTOR = "Run `dash-sandboxes doctor --provider apptainer` to check this host."
 
 # Apptainer reads a flag from every APPTAINER_* variable, and passes on proxies whatever it is told.
@@ -30,7 +32,7 @@ _HOST_VARIABLES = (
 )
 
 # Where Apptainer mounts things of its own.
-_OWN_FOLDERS = ("/dev", "/proc", "/sys", "/.singularity.d/libs")
+_OWN_FOLDERS = ("/dev", "/proc", "/sys", LIBRARIES)
 _OWN_FILES = ("/etc/hostname", "/etc/resolv.conf")
 
 LIMIT_FLAGS = {
@@ -55,14 +57,29 @@ class Bind:
 class Setup:
     options: list[str]
     binds: list[Bind]
+    # Why the layers need fuse-overlayfs, which only Apptainer mounts.
+    why_fuse: str | None = None
 
 
 def program() -> str:
     return require_program(
         "apptainer",
         "Load your site's module (`module load apptainer`), or install it without root: "
-        "`conda install -c conda-forge apptainer`.",
+        "`conda install -c conda-forge apptainer`. Ubuntu 24.04 and later need its .deb package.",
     )
+
+
+def host_environment() -> dict[str, str]:
+    return {name: os.environ[name] for name in _HOST_VARIABLES if name in os.environ}
+
+
+def exec_as_root(image: Path, binds: list[Bind], command: list[str]) -> list[str]:
+    """With the ids that a sandbox has, and no writable layer."""
+    return [
+        *(program(), "--quiet", "exec", *_root_options(), "--writable", "--no-eval", "--pwd=/"),
+        *("--no-mount=tmp,home,cwd,hostfs,bind-paths", *map(_mount_option, binds)),
+        *(str(image), *command),
+    ]
 
 
 @dataclass(frozen=True)
@@ -75,8 +92,7 @@ class InstanceCommands:
     @property
     def env(self) -> dict[str, str]:
         """Apptainer's records of the instance go in the sample's folder, not in a shared home."""
-        kept = {name: os.environ[name] for name in _HOST_VARIABLES if name in os.environ}
-        return kept | {"APPTAINER_CONFIGDIR": str(self.folder / "records")}
+        return host_environment() | {"APPTAINER_CONFIGDIR": str(self.folder / "records")}
 
     def start(self, setup: Setup, *, own_overlay: bool) -> list[str]:
         """To be run in the folder: --overlay cannot take a path with a comma or a colon."""
@@ -89,7 +105,7 @@ class InstanceCommands:
             *("--containall", "--no-mount=tmp,home,cwd,hostfs,bind-paths", *setup.options),
             *map(_mount_option, setup.binds),
         ]
-        if not own_overlay:
+        if setup.why_fuse or not own_overlay:
             return [*command, *_root_options(), "--overlay=layer", "./image", self.name, "init"]
         mount_points = dict.fromkeys(_OWN_FOLDERS, True) | dict.fromkeys(_OWN_FILES, False)
         if "--nv" in setup.options and shutil.which("nvidia-smi"):

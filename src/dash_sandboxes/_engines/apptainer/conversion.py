@@ -4,10 +4,11 @@ Every image becomes a folder, because mounting a SIF needs FUSE or a setuid Appt
 never changed or deleted while samples may run on it: a link names the current one.
 """
 
+import contextlib
 import json
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -18,10 +19,11 @@ from ..._runtime.paths import CACHE_REMEDY, cache_dir
 from ..._runtime.processes import run_process
 from ..._runtime.tasks import shielded
 from .. import podman_images
-from ..host_files import key_of, locked
-from . import commands, removal
+from ..host_files import file_system, key_of, locked
+from . import as_root, commands, removal
 from .image import FORMAT, UnpackedImage, write_record
-from .subordinate_ids import as_namespace_root, has_other_users, subordinate_ids
+from .layers import network_file_system
+from .subordinate_ids import has_other_users, subordinate_ids
 
 _OCI_TRANSPORTS = ("docker:", "docker-archive:", "docker-daemon:", "oci:", "oci-archive:")
 
@@ -59,11 +61,10 @@ def _link_of(source: Source) -> Path:
 
 
 async def _add_entry(source: Source, link: Path) -> None:
-    work = link.with_name(f"partial-{os.urandom(8).hex()}")
-    ticket = removal.register(work)
-    try:
-        (work / "entry").mkdir(parents=True)
-        digest = await _unpack(source, work)
+    async with _temporary(link.parent, "partial") as work:
+        (work / "entry").mkdir()
+        async with _temporary(_place_for_scratch(work), "dash-sandboxes-build") as scratch:
+            digest = await _unpack(source, work, scratch)
         entry = link.with_name(f"{link.name}-{digest[:12]}")
         try:
             (work / "entry").rename(entry)
@@ -72,27 +73,46 @@ async def _add_entry(source: Source, link: Path) -> None:
                 raise
         (work / "link").symlink_to(entry.name)
         (work / "link").replace(link)
+
+
+@contextlib.asynccontextmanager
+async def _temporary(parent: Path, prefix: str) -> AsyncIterator[Path]:
+    folder = parent / f"{prefix}-{os.urandom(8).hex()}"
+    ticket = removal.register(folder)
+    try:
+        folder.mkdir(mode=0o700)
+        yield folder
     finally:
-        await shielded(removal.delete(work))
+        await shielded(removal.delete(folder))
         ticket.release()
 
 
-async def _unpack(source: Source, work: Path) -> str:
+def _place_for_scratch(work: Path) -> Path:
+    """The cache has room for an image, but Apptainer's manual bars a network file system here."""
+    local = removal.scratch_root()
+    if not network_file_system(work) or network_file_system(local):
+        return work
+    is_usable = os.access(local, os.W_OK) and "noexec" not in file_system(local)[1]
+    return local if is_usable else work
+
+
+async def _unpack(source: Source, work: Path, scratch: Path) -> str:
     """Fill `work`/entry, and give a digest that tells this version of the source from others."""
     address, rootfs = source.address, work / "entry" / "rootfs"
     if source.kind == "podman":
         await podman_images.save(address, work / "image.tar")
         address = "docker-archive:image.tar"
-    (work / "tmp").mkdir()
     # The user's registry settings apply. The layers are kept only until we have read the config.
     env = {name: value for name, value in os.environ.items() if not _changes_the_build(name)}
-    env |= {"APPTAINER_CACHEDIR": str(work / "layers"), "APPTAINER_TMPDIR": str(work / "tmp")}
+    env |= {"APPTAINER_CACHEDIR": str(work / "layers"), "APPTAINER_TMPDIR": str(scratch)}
     build = (commands.program(), "--quiet", "build", "--sandbox", str(rootfs), address)
     result = await run_process(*build, env=env, cwd=work, timeout=None, ends_with_us=True)
     if not result.ok:
         raise ImageError(
             f"Apptainer could not get the image {source.name}: {result.error_text}",
-            remedy="Check the name. On a machine with no route to the registry, give the path of "
+            remedy="Make room in XDG_CACHE_HOME and APPTAINER_TMPDIR, or move them."
+            if re.search("(?i)no space left|quota exceeded", result.error_text)
+            else "Check the name. On a machine with no route to the registry, give the path of "
             "a SIF file, or load the image into Podman first.",
         )
     if address.startswith(_OCI_TRANSPORTS):
@@ -147,6 +167,5 @@ async def _restore_owners(rootfs: Path) -> str | None:
         return None
     if not has_other_users():
         return "this account has no subordinate ids"
-    command = as_namespace_root("restore-owners", rootfs)
-    done = await run_process(*command, timeout=None, ends_with_us=True)
+    done = await as_root.run_job("restore-owners", rootfs, timeout=None, ends_with_us=True)
     return None if done.ok else f"the cache cannot hold files of other users ({done.error_text})"

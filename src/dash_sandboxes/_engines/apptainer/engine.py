@@ -4,20 +4,21 @@ import dataclasses
 import os
 import re
 
-from ..._errors import StartupError, UnsupportedError, host_errors
+from ..._errors import StartupError, host_errors
 from ..._model.engine import BuildMode, Container, Deployment, Engine, Identity, Progress
-from ..._model.plan import ContainerSpec, Plan, specify
+from ..._model.plan import Plan, specify
 from ..._model.project import Project, Service
 from ..._runtime.logs import not_enforced
 from ..._runtime.once import per_process
+from ..._runtime.paths import read_if_there
 from ..._runtime.tasks import Tasks
+from .. import rlimits
 from ..labels import labels_of
-from . import commands, removal, sample_folder
+from . import commands, gpus, layers, removal, sample_folder, switches, users
 from .image import UnpackedImage
 from .images import image_of
 from .instance import Instance
 from .inventory import record_in
-from .subordinate_ids import has_other_users
 from .unsupported import only_service
 
 SCRATCH_REMEDY = "Set APPTAINER_TMPDIR to a folder on a local disk that has room."
@@ -34,12 +35,14 @@ class ApptainerEngine:
     ) -> Plan[UnpackedImage]:
         service = only_service(project)
         specs = specify(project, {service.name: await image_of(service, build, progress)})
-        _require_user(specs[service.name])
+        users.require_user(specs[service.name])
         return Plan(project, specs)
 
     async def deploy(
         self, plan: Plan[UnpackedImage], identity: Identity, progress: Progress
     ) -> Deployment:
+        users.warn_of_lack(removal.scratch_root())
+        rlimits.warn_of_inherited()
         return _Deployment(self, plan, identity)
 
 
@@ -49,17 +52,6 @@ _shared = per_process(ApptainerEngine)
 async def open_engine(config: object) -> Engine[Plan[UnpackedImage]]:
     commands.program()
     return _shared()
-
-
-def _require_user(spec: ContainerSpec[UnpackedImage]) -> None:
-    service, image, user = spec.service, spec.image, spec.user
-    reason = image.owners_lost if has_other_users() else "this account has no subordinate ids"
-    if reason and not re.fullmatch(r"(root|0)?(:(root|0))?", user):
-        raise UnsupportedError(
-            f"Apptainer cannot honour user: {user} for service {service.name!r}: {reason}.",
-            remedy='Set user="root". Other users need a range in /etc/subuid and /etc/subgid, '
-            "newuidmap, and XDG_CACHE_HOME on a local disk.",
-        )
 
 
 class _Deployment:
@@ -86,6 +78,10 @@ class _Deployment:
             setup = sample_folder.fill(folder, spec)
             self._instance = Instance(name, folder, spec)
             await self._launch(self._instance, spec.service, setup)
+            if setup.why_fuse and (init := self._instance.init):
+                layers.require_fuse(read_if_there(f"/proc/{init.pid}/mounts"), setup.why_fuse)
+            if spec.service.gpus:
+                await gpus.register_driver(commands.InstanceCommands(name, folder))
             await self._instance.start_service(self._tasks)
         if identity.keep:
             self._ticket.release()
@@ -102,7 +98,7 @@ class _Deployment:
             if (said := await instance.launch(limited)) is None:
                 return
             if not (cause := re.search("(?im)^(?:.*: )?(.*(cgroup|systemd|dbus).*)$", said)):
-                raise _start_failure(service, said)
+                raise _start_failure(service, setup, said)
             engine.cgroup_error = cause[1].strip()
             await removal.stop(instance.name, None)
         if limits:
@@ -111,7 +107,7 @@ class _Deployment:
                 f"({engine.cgroup_error}). {LIMITS_REMEDY}"
             )
         if said := await instance.launch(setup):
-            raise _start_failure(service, said)
+            raise _start_failure(service, setup, said)
 
     async def remove(self) -> None:
         await self._tasks.close()
@@ -128,9 +124,16 @@ class _Deployment:
         self._ticket.release()
 
 
-def _start_failure(service: Service, said: str) -> StartupError:
+def _start_failure(service: Service, setup: commands.Setup, said: str) -> StartupError:
+    said = re.sub(r"\x1b\[\d*m\n?", "", said)  # its starter colours what it prints
+    if setup.why_fuse and re.search("(?i)fuse|overlay|image driver", said):
+        said, remedy = f"{said}\n{setup.why_fuse}.", layers.REMEDY
+    elif "overlay" in said:
+        remedy = SCRATCH_REMEDY
+    else:
+        remedy = switches.remedy_after(said) or commands.DOCTOR
     return StartupError(
         f"Apptainer could not start service {service.name!r}: {said}",
         service=service.name,
-        remedy=SCRATCH_REMEDY if "overlay" in said else commands.DOCTOR,
+        remedy=remedy,
     )

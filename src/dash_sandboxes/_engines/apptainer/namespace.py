@@ -15,6 +15,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 FAILED = 75
+# In place of RANGES: we are root of such a namespace already.
+INSIDE = "inside"
 
 _CLONE_NEWNS, _CLONE_NEWUSER = 0x20000, 0x10000000
 # Where Apptainer's unpacker notes the owner that it was not allowed to set.
@@ -111,7 +113,8 @@ _JOBS: dict[str, Callable[..., None]] = {
 
 if __name__ == "__main__":
     try:
-        _enter(json.loads(sys.argv[1]))
+        if sys.argv[1] != INSIDE:
+            _enter(json.loads(sys.argv[1]))
         _JOBS[sys.argv[2]](Path(sys.argv[3]), *sys.argv[4:])
     except OSError as error:
         print(error, file=sys.stderr)

@@ -21,7 +21,7 @@ from ..._runtime import reaper
 from ..._runtime.paths import state_dir
 from ..._runtime.processes import run_process
 from ..host_processes import find_processes
-from .subordinate_ids import as_namespace_root
+from . import as_root
 
 _STOP_WAIT = 30.0
 
@@ -59,9 +59,10 @@ async def stop(name: str, init: psutil.Process | None) -> None:
     doomed = [init] if init else []
     if init:
         with contextlib.suppress(psutil.Error):
-            # Its monitor tidies up in the folder that we are about to delete.
+            # Its monitor tidies up in the folder that we are about to delete. With that killed,
+            # nothing would stop its other child, fuse-overlayfs.
             if (monitor := init.parent()) and name in " ".join(monitor.cmdline()):
-                doomed.append(monitor)
+                doomed += [monitor, *monitor.children()]
     else:
         for instance, monitor in await asyncio.to_thread(find_monitors):
             if instance == name:
@@ -80,7 +81,7 @@ async def stop(name: str, init: psutil.Process | None) -> None:
 async def delete(folder: Path) -> None:
     if os.path.lexists(folder) and not (await run_process("rm", "-rf", "--", str(folder))).ok:
         # It holds closed folders, or files of the sandbox's other users.
-        result = await run_process(*as_namespace_root("delete", folder))
+        result = await as_root.run_job("delete", folder)
         if not result.ok:
             raise EngineError(f"Cannot delete {folder}: {result.error_text}")
 

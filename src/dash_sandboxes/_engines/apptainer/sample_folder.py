@@ -6,14 +6,14 @@ from pathlib import Path
 
 import psutil
 
-from ..._errors import UnsupportedError
 from ..._guest import guest_folder
 from ..._model.images import Image
 from ..._model.plan import ContainerSpec
 from ..._model.project import Service
 from ..._runtime.logs import not_enforced
 from ..host_files import key_of, require_mount_sources
-from .commands import GUEST, Bind, Setup
+from . import gpus, layers
+from .commands import GUEST, LIBRARIES, Bind, Setup
 from .image import UnpackedImage
 from .unsupported import can_set
 
@@ -30,6 +30,8 @@ def fill(folder: Path, spec: ContainerSpec[UnpackedImage]) -> Setup:
     for name in ("dev", "proc", "sys"):  # the only mount points that Apptainer will not make
         if not os.path.lexists(image.rootfs / name):
             (folder / "layer" / "upper" / name).mkdir()
+    (folder / "layer" / "upper" / ".dockerenv").touch()  # programs look for it
+    (folder / "layer" / "upper" / ".dockerenv").chmod(0o755)
 
     hostname = service.hostname or key_of(folder.name)[:12]
     options = [f"--hostname={hostname}"]
@@ -37,10 +39,11 @@ def fill(folder: Path, spec: ContainerSpec[UnpackedImage]) -> Setup:
         # Left to itself, Apptainer would copy in the host's name servers and search domains.
         options += ["--net", "--network=none", "--dns=127.0.0.1"]
     if service.gpus:
-        _require_gpu_driver()
+        gpus.require_driver()
         options.append("--nv")
     binds = {bind.target: bind for bind in _binds(folder, spec, hostname)}
-    return Setup(options, [binds[target] for target in sorted(binds)])
+    why_fuse = layers.why_fuse(image.rootfs, folder.parent)
+    return Setup(options, [binds[target] for target in sorted(binds)], why_fuse)
 
 
 def _binds(folder: Path, spec: ContainerSpec[Image], hostname: str) -> Iterator[Bind]:
@@ -69,6 +72,8 @@ def _binds(folder: Path, spec: ContainerSpec[Image], hostname: str) -> Iterator[
     variables = _variables(service, image, hostname)
     yield file("/.singularity.d/env/99-zz-dash-sandboxes.sh", variables, 0o600)
     yield file("/etc/hosts", _hosts(service, hostname), 0o644, read_only=False)
+    if service.gpus:
+        yield file(gpus.LOADER_SETTINGS, f"{LIBRARIES}\n", 0o644)
     for mount in spec.mounts:
         if mount.type == "bind" and mount.source:
             yield Bind(Path(mount.source), mount.target, mount.read_only)
@@ -92,22 +97,10 @@ def _variables(service: Service, image: Image, hostname: str) -> str:
     # Apptainer puts back a HOME or LANG that is unset, and drops one that is empty.
     lines = [f'export PATH="${{PATH:-{_DEFAULT_PATH}}}" LANG="${{LANG:-}}"']
     values = {"HOME": image.environment.get("HOME", ""), "HOSTNAME": hostname}
-    lines += _exports(values | _visible_gpus(service) | dict(service.environment))
+    lines += _exports(values | gpus.variables(service))
     for name in service.unset_environment:
         lines.append(f"{name}=''" if name in ("HOME", "LANG") else f"unset {name}")
     return "\n".join(lines) + "\n"
-
-
-def _visible_gpus(service: Service) -> dict[str, str]:
-    """--nv shows every device that we can open, so CUDA is told which ones to use."""
-    chosen: list[str] = []
-    allowed = [name for name in os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",") if name]
-    for gpus in service.gpus:
-        if gpus.ids:
-            chosen += gpus.ids
-        else:
-            chosen += allowed[: gpus.count] or map(str, range(gpus.count or 0))
-    return {"CUDA_VISIBLE_DEVICES": ",".join(dict.fromkeys(chosen))} if chosen else {}
 
 
 def _hosts(service: Service, hostname: str) -> str:
@@ -122,12 +115,3 @@ def _hosts(service: Service, hostname: str) -> str:
     for name, address in entries:
         text += f"{'127.0.0.1' if address == 'host-gateway' else address}\t{name}\n"
     return text
-
-
-def _require_gpu_driver() -> None:
-    # With no driver, --nv only warns.
-    if not Path("/dev/nvidiactl").exists():
-        raise UnsupportedError(
-            f"The sandbox asks for gpus, and {os.uname().nodename} has no NVIDIA driver.",
-            remedy="Run it on a machine that has one, or remove the request.",
-        )

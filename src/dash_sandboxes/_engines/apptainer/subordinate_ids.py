@@ -43,5 +43,8 @@ def _range_in(path: Path) -> Range | None:
 
 def as_namespace_root(job: str, folder: Path, *arguments: str) -> list[str]:
     """The command for one of the jobs in `namespace`, with these ids mapped."""
-    script = (sys.executable, "-I", "-S", namespace.__file__)
-    return [*script, json.dumps(subordinate_ids()), job, str(folder), *arguments]
+    return job_command(json.dumps(subordinate_ids()), job, folder, *arguments)
+
+
+def job_command(ranges: str, job: str, folder: Path, *arguments: str) -> list[str]:
+    return [sys.executable, "-I", "-S", namespace.__file__, ranges, job, str(folder), *arguments]

@@ -1,11 +1,21 @@
-"""On a node: fits a service to what Slurm gave the job."""
+"""On a node: fits a service to what Slurm gave the job, and says where that is a limit."""
 
 import dataclasses
 import os
+from collections.abc import Collection
+
+import psutil
 
 from ..._model.project import Gpus, Service
+from ..._runtime.logs import not_enforced
 from ..._runtime.memory import memory_ceiling
-from .request import Resources
+from .. import rlimits
+from .request import Resources, stated_cpus
+
+REMEDY = (
+    "Give SlurmConfig the `cpus` and `memory` that the task needs, or give each service of its "
+    "compose file `cpus` and `mem_limit`."
+)
 
 
 def fit(service: Service, engine: str, resources: Resources) -> Service:
@@ -18,10 +28,42 @@ def fit(service: Service, engine: str, resources: Resources) -> Service:
     if engine != "apptainer":
         return service
     # Apptainer's processes stay in the job, so what Slurm enforces it need not, and seldom can.
-    limits = service.limits
-    if resources.memory_mib and memory_ceiling() <= resources.memory_mib << 20:
-        limits = dataclasses.replace(limits, memory=None, memory_reservation=None)
-    granted_cpus = int(os.environ.get("SLURM_CPUS_ON_NODE") or 0)
-    if len(os.sched_getaffinity(0)) <= max(resources.cpus, granted_cpus):
+    limits, ceiling = service.limits, memory_ceiling()
+    if resources.memory_mib and ceiling <= resources.memory_mib << 20:
+        limits = dataclasses.replace(limits, memory=None)
+    if (limits.memory_reservation or 0) <= ceiling < psutil.virtual_memory().total:
+        limits = dataclasses.replace(limits, memory_reservation=None)
+    if _is_held_to_its_cpus(resources.cpus):
         limits = dataclasses.replace(limits, cpus=None)
     return dataclasses.replace(service, limits=limits)
+
+
+def _is_held_to_its_cpus(asked: int) -> bool:
+    """Slurm rounds a request up to whole cores."""
+    return len(os.sched_getaffinity(0)) <= max(asked, int(os.getenv("SLURM_CPUS_ON_NODE") or 0))
+
+
+def enforced(asked_cpus: int = 1) -> dict[str, str]:
+    """The "cpus" and "memory" that this job is held to, where that is less than the node has."""
+    found, cpus = {}, len(os.sched_getaffinity(0))
+    if _is_held_to_its_cpus(asked_cpus) and cpus < (os.cpu_count() or 0):
+        found["cpus"] = f"{cpus} CPU{'' if cpus == 1 else 's'}"
+    if (ceiling := memory_ceiling()) < psutil.virtual_memory().total:
+        found["memory"] = f"{int(ceiling) >> 20:,} MiB of memory"
+    return found
+
+
+def warn_of_unasked(services: Collection[Service], engine: str, resources: Resources) -> None:
+    """Under Docker, a service that states no limit has the whole machine."""
+    is_stated = {
+        "cpus": all(stated_cpus(each.limits) for each in services),
+        "memory": all(each.limits.memory for each in services),
+    }
+    if unasked := [text for kind, text in enforced(resources.cpus).items() if not is_stated[kind]]:
+        not_enforced(
+            f"Slurm holds a sample's job to {' and '.join(unasked)}, which the task did not ask "
+            f"for. A command that is slowed or killed by that counts against the model. {REMEDY}"
+        )
+    if engine != "apptainer":  # which says so itself
+        for service in services:
+            rlimits.warn_of_inherited(service.ulimits)

@@ -41,6 +41,10 @@ def may_have_sandboxes() -> bool:
 async def sandboxes() -> list[ListedSandbox]:
     """A kept job that has run out of time is listed as ended, until its record is removed."""
     jobs, found = await _jobs(), []
+    for name, unrecorded in jobs.items():
+        if unrecorded.state == "running" and not record_of(name).path.exists():
+            labels = {**unrecorded.labels, "service": "default", "default": "true"}
+            found.append(replace(unrecorded, kind="container", name=name, id="", labels=labels))
     for path in state_dir("slurm").glob("*.json"):
         job = jobs.get(path.stem)
         for entry in Record(path).read(job.state if job else "ended"):
@@ -101,8 +105,11 @@ def shell(
 ) -> Sequence[str]:
     """Our own `shell` command, on the node, knows how to enter the node's engine."""
     job = sandbox.of_kind("job")[0].id.partition(".")[0]
+    # Without our record, the node looks for the sandbox's name among all that it has.
+    engine = sandbox.label("engine")
+    place = [f"--provider={engine}"] if engine else ["--provider=apptainer", "--provider=podman"]
     return (
         *queue.beside(job, sandbox.label("node"), terminal=terminal),
         *(sys.executable, "-P", "-m", "dash_sandboxes._cli", "shell", container.name),
-        *(f"--provider={sandbox.label('engine')}", *([f"--user={user}"] if user else [])),
+        *(*place, *([f"--user={user}"] if user else [])),
     )

@@ -22,7 +22,7 @@ from ..._runtime.trace import trace
 from . import queue
 from .link import GREETING, Link, Message, rebuild_error
 from .nagle import NoDelayConnection
-from .request import client_environment
+from .request import srun_environment, without_time
 
 # Slurm prints this before it signals a job's processes.
 _NOTICE = re.compile(r"\*\*\* ((?:STEP|JOB) \S+ ON \S+ (?:CANCELLED|FAILED).*?) \*\*\*")
@@ -30,9 +30,14 @@ _NOTICE = re.compile(r"\*\*\* ((?:STEP|JOB) \S+ ON \S+ (?:CANCELLED|FAILED).*?) 
 _SWEEP_SECONDS = 0.3
 _REMOVAL_SECONDS = 120.0
 _SAID_CHARACTERS = 4096
+_SHORTEN = "Lower SlurmConfig.time_limit: `sinfo` shows each partition's limit."
 
 
 class QueueTimeoutError(EngineError):
+    pass
+
+
+class _TimeRefusedError(EngineError):
     pass
 
 
@@ -70,13 +75,27 @@ class Job:
 
     async def submit(self, arguments: list[str], queue_timeout: float) -> None:
         """Returns when the node program is running."""
+        if not self._is_step:
+            await queue.require_chosen_cluster()
+        try:
+            await self._submit(arguments, queue_timeout)
+        except _TimeRefusedError:
+            if not self._is_step:
+                raise
+            # It is over the partition's limit, so the allocation ends first in any case.
+            assert self._writer and self._ticket
+            self._writer.transport.abort()
+            self._ticket.release()
+            await self._submit(without_time(arguments), queue_timeout)
+
+    async def _submit(self, arguments: list[str], queue_timeout: float) -> None:
         argv, reader = [queue.program("srun"), *arguments], _Reader(self.no_delay.acknowledge)
         with trace("Slurm", shlex.join(argv)):
             with host_errors("start srun"), self._log.open("wb") as log:
                 ours, theirs = socket_pair()
                 with theirs:
                     self._writer = await _connect(ours, reader)
-                    end, env = theirs.fileno(), client_environment()
+                    end, env = theirs.fileno(), srun_environment()
                     self._srun = await Child.start(argv, stdin=end, stdout=end, stderr=log, env=env)
             if self._is_step:  # only its srun knows of a step that waits
                 self._ticket = reaper.end_process(self._srun.pid)
@@ -94,9 +113,20 @@ class Job:
     async def _wait_for_greeting(self, reader: asyncio.StreamReader, queue_timeout: float) -> None:
         reporting = self._tasks.start(self._report_waiting())
         try:
-            async with asyncio.timeout(queue_timeout):
-                await reader.readuntil(GREETING)
+            async with asyncio.timeout(queue_timeout) as deadline:
+                watching = self._tasks.start(self._give_up_if_hopeless(deadline))
+                try:
+                    await reader.readuntil(GREETING)
+                finally:
+                    watching.cancel()
         except TimeoutError:
+            if watching.done() and (reason := watching.result()):
+                raise EngineError(
+                    f"Slurm would never start the sandbox (reason: {reason}).",
+                    remedy=_SHORTEN
+                    if re.search("Time|Wall|Minutes", reason)
+                    else "Ask for less, or name another account or QOS.",
+                ) from None
             reason = None if self._is_step else await queue.pending_reason(self.name)
             raise QueueTimeoutError(
                 f"Slurm did not start the sandbox in {queue_timeout:g} s"
@@ -106,13 +136,25 @@ class Job:
             ) from None
         except (asyncio.IncompleteReadError, asyncio.LimitOverrunError, OSError):
             await self._srun_exits_within(2)
+            problem = f"Slurm could not start the sandbox.{self._said()}"
+            if "Requested time limit is invalid" in problem:
+                raise _TimeRefusedError(problem, remedy=_SHORTEN) from None
             raise EngineError(
-                f"Slurm could not start the sandbox.{self._said()}",
+                problem,
                 remedy="Check the partition, account and resources, and that the nodes see this "
                 "Python at the same path. `dash-sandboxes doctor --provider slurm` tries a job.",
             ) from None
         finally:
             reporting.cancel()
+
+    async def _give_up_if_hopeless(self, deadline: asyncio.Timeout) -> str | None:
+        """Slurm queues a job that is over a limit. The first listing may be older than the job."""
+        for pause in () if self._is_step else (2, queue.LISTING_SECONDS, 60):
+            await asyncio.sleep(pause)
+            if (reason := await queue.hopeless_reason(self.name)) and not deadline.expired():
+                deadline.reschedule(0)
+                return reason
+        return None
 
     async def _report_waiting(self) -> None:
         """From what srun prints: thousands of samples must not each poll the controller."""

@@ -16,6 +16,7 @@ from pathlib import Path
 from pydantic import TypeAdapter
 
 from ..._errors import EngineError, SandboxError
+from ..._model.checks import Check
 from ..._model.configs import config_type_of
 from ..._model.engine import BuildMode, Container, Deployment, Identity, Measurable, Stream
 from ..._model.images import Image
@@ -24,7 +25,7 @@ from ..._runtime.logs import logger
 from ..._runtime.redact import hiding, redact
 from ..._runtime.tasks import Tasks
 from .. import open_engine
-from . import granted, shipping
+from . import granted, node_checks, shipping
 from .link import GREETING, Link, Message, describe_error
 from .request import Resources
 
@@ -137,11 +138,13 @@ class Node:
     ) -> None:
         given, services = TypeAdapter(Project).validate_python(project), {}
         self._secrets = given.secret_values()
+        asked = Resources(**resources)
         with hiding(self._secrets):
+            granted.warn_of_unasked(given.services.values(), engine, asked)
             for name, service in given.services.items():
                 if engine == "podman":
                     service = await shipping.load_on_node(service, self._progress)
-                services[name] = granted.fit(service, engine, Resources(**resources))
+                services[name] = granted.fit(service, engine, asked)
             fitted = dataclasses.replace(given, services=services)
             inner = await open_engine(config_type_of(engine)())
             plan = await inner.prepare(fitted, build=build, progress=self._progress)
@@ -172,6 +175,12 @@ class Node:
 
     async def _do_keep(self) -> None:
         self._kept = True
+
+    async def _do_job_limits(self) -> Check:
+        return node_checks.job_limits()
+
+    async def _do_engine_checks(self, engine: str) -> list[Check] | None:
+        return await node_checks.engine_checks(engine)
 
 
 async def _remove_with_retry(deployment: Deployment) -> None:

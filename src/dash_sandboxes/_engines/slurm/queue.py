@@ -2,13 +2,21 @@
 
 import contextlib
 import os
+import re
+import time
 
-from ..._errors import EngineError
+from ..._errors import ConfigError, EngineError
 from ..._runtime import reaper
+from ..._runtime.once import Once, per_process
 from ..._runtime.processes import require_program, run_process
-from .request import client_environment
+from .request import CONNECTION_VARIABLES, OTHER_CLUSTER_REMEDY, client_environment
 
 _ONLY_OURS = f"--user={os.getuid()}"
+# The reasons that no amount of waiting removes.
+_HOPELESS = re.compile(r"PartitionTimeLimit|(QOS|Assoc)Max\w+PerJob(Limit)?")
+LISTING_SECONDS = 10
+
+_settings, _waiting = per_process(Once[str]), per_process(Once[str])
 
 
 def program(name: str) -> str:
@@ -33,9 +41,34 @@ async def pending_reason(job_name: str) -> str | None:
     return None
 
 
+async def hopeless_reason(job_name: str) -> str | None:
+    """From a listing that all who ask within a few seconds share, to spare the controller."""
+    period, jobs = time.monotonic() // LISTING_SECONDS, ""
+    if period not in _waiting().results:
+        _waiting().results.clear()
+    with contextlib.suppress(EngineError):
+        jobs = await _waiting().get(period, lambda: listing("%j|%P|%r", "--states=PENDING"))
+    # A job for several partitions shows the reason of one, and may yet run in another.
+    found = re.search(rf"(?m)^{re.escape(job_name)}\|[^|,]*\|(.*)$", jobs)
+    return found[1] if found and _HOPELESS.fullmatch(found[1]) else None
+
+
+async def require_chosen_cluster() -> None:
+    """Jobs are listed and cancelled on this machine's own cluster, so they go to no other."""
+    if not (chosen := os.environ.get("SLURM_CLUSTERS")):
+        return
+    settings = await _settings().get(None, lambda: ask("scontrol", "show", "config"))
+    own = "".join(re.findall(r"(?m)^ClusterName\s*=\s*(\S+)", settings))
+    if not {own.lower(), "all"} & set(chosen.lower().split(",")):
+        raise ConfigError(
+            f"SLURM_CLUSTERS is {chosen}, and sandboxes run only on this machine's cluster, {own}.",
+            remedy=f"{OTHER_CLUSTER_REMEDY} Or unset SLURM_CLUSTERS.",
+        )
+
+
 def cancel_after_our_death(job_name: str) -> reaper.Ticket:
     """Only while it waits: a running job sees its stream end, and tidies up undisturbed."""
-    settings = {key: os.environ[key] for key in ("SLURM_CONF",) if key in os.environ}
+    settings = {key: os.environ[key] for key in CONNECTION_VARIABLES if key in os.environ}
     command = [program("scancel"), _ONLY_OURS, "--state=PENDING", f"--name={job_name}"]
     return reaper.run_command(command, settings)
 

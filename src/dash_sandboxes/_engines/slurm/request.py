@@ -13,14 +13,19 @@ from ..._model.project import Limits, Project
 _MIB = 1 << 20
 # The node program and the engine's own processes count against the job too.
 OVERHEAD_MIB = 128
-# For a service that states no memory, beside one that does.
+# Slurm has only limits, so a service with none gets this much beyond what it reserves.
 UNSTATED_MIB = 512
 
-# srun reads an option from most SLURM_* variables, and a job is full of those that describe it.
-_KEPT_VARIABLES = frozenset(
-    f"SLURM_{name}"
-    for name in ("CONF", "CONF_SERVER", "ACCOUNT", "PARTITION", "QOS", "RESERVATION", "CONSTRAINT")
+# How Slurm's commands reach the controller.
+CONNECTION_VARIABLES = frozenset(
+    f"SLURM_{name}" for name in ("CONF", "CONF_SERVER", "SACK_SOCKET", "SACK_KEY", "SACK_JWKS")
 )
+OTHER_CLUSTER_REMEDY = "Run the eval on that cluster's login node, or point SLURM_CONF at its file."
+# srun reads an option from most SLURM_* variables, and a job is full of those that describe it.
+_KEPT_VARIABLES = CONNECTION_VARIABLES | {
+    f"SLURM_{name}"
+    for name in ("ACCOUNT", "PARTITION", "QOS", "RESERVATION", "CONSTRAINT", "WCKEY")
+}
 # These would change the stream, or how many node programs there are, or hide the job from us.
 _RESERVED_LETTERS = "eiloJMnNtQ"
 _RESERVED_OPTIONS = frozenset(
@@ -37,17 +42,26 @@ class Resources:
 
 def resources_of(project: Project) -> Resources:
     services = project.services.values()
-    memory = [each.limits.memory or each.limits.memory_reservation for each in services]
-    mebibytes = [math.ceil(size / _MIB) if size else UNSTATED_MIB for size in memory]
     requests = [gpus for service in services for gpus in service.gpus]
     return Resources(
-        cpus=max(1, math.ceil(round(sum(_cpus(each.limits) for each in services), 6))),
-        memory_mib=sum(mebibytes) + OVERHEAD_MIB if any(memory) else None,
+        cpus=max(1, math.ceil(round(sum(stated_cpus(each.limits) for each in services), 6))),
+        memory_mib=_memory_mib([each.limits for each in services]),
         gpus=sum(len(gpus.ids) or max(gpus.count or 1, 1) for gpus in requests),
     )
 
 
-def _cpus(limits: Limits) -> float:
+def _memory_mib(services: list[Limits]) -> int | None:
+    """None leaves it to the site, which a small reservation is no reason to undercut."""
+    limited = [math.ceil(each.memory / _MIB) for each in services if each.memory]
+    reserved = [
+        math.ceil((each.memory_reservation or 0) / _MIB) for each in services if not each.memory
+    ]
+    if not limited and sum(reserved) <= UNSTATED_MIB:
+        return None
+    return sum(limited) + sum(reserved) + len(reserved) * UNSTATED_MIB + OVERHEAD_MIB
+
+
+def stated_cpus(limits: Limits) -> float:
     return limits.cpus or max(limits.cpu_quota or 0, 0) / (limits.cpu_period or 100_000)
 
 
@@ -69,6 +83,12 @@ def client_environment() -> dict[str, str]:
     }
 
 
+def srun_environment() -> dict[str, str]:
+    # A command that runs out of memory must not take the job with it. Before Slurm 24.11, which
+    # brought OOMKillStep, srun refuses the option and ignores the variable.
+    return client_environment() | {"SLURM_OOM_KILL_STEP": "0"}
+
+
 def check_extra_arguments(arguments: tuple[str, ...]) -> None:
     for argument in arguments:
         if not argument.startswith("-") or argument in ("-", "--"):
@@ -79,9 +99,12 @@ def check_extra_arguments(arguments: tuple[str, ...]) -> None:
         name = argument[2:].partition("=")[0]
         abbreviates = any(option.startswith(name) for option in _RESERVED_OPTIONS)
         if abbreviates if argument[1] == "-" else argument[1] in _RESERVED_LETTERS:
+            is_cluster = argument.startswith(("-M", "--clu"))
             raise ConfigError(
                 f"srun_args cannot hold {argument!r}: dash-sandboxes decides that option.",
-                remedy="Remove it. SlurmConfig.time_limit sets the job's time.",
+                remedy=OTHER_CLUSTER_REMEDY
+                if is_cluster
+                else "Remove it. SlurmConfig.time_limit sets the job's time.",
             )
 
 
@@ -98,6 +121,7 @@ def srun_arguments(
         "gres": f"gpu:{resources.gpus}" if resources.gpus else None,
         "export": "ALL",
         "mpi": "none",
+        "propagate": "NONE",  # a login node's ulimits are not meant for the sandbox
     }
     if allocation:
         # Unless it says otherwise, a step takes all of the job's memory and GPUs from the others.
@@ -113,3 +137,7 @@ def srun_arguments(
         # An option that lacks its value takes the next word.
         *("--", sys.executable, "-P", "-m", f"{__package__}.node"),
     ]
+
+
+def without_time(arguments: list[str]) -> list[str]:
+    return [argument for argument in arguments if not argument.startswith("--time=")]
