@@ -15,8 +15,8 @@ from dash_sandboxes._engines.apptainer import (
     checks,
     commands,
     conversion,
+    file_systems,
     gpus,
-    layers,
     namespace,
     removal,
     switches,
@@ -90,15 +90,15 @@ def test_the_file_systems_that_apptainer_bars_are_barred(
     mount(tmp_path / "site", kind)
     mount(local := tmp_path / "local", "ext4")
     (linked := tmp_path / "link").symlink_to(tmp_path / "site" / "folder")
-    assert (layers.why_fuse(linked, local) is None) == fits_below
-    assert (layers.why_fuse(local, linked) is None) == fits_above
+    assert (file_systems.why_fuse(linked, local) is None) == fits_below
+    assert (file_systems.why_fuse(local, linked) is None) == fits_above
 
 
 @pytest.mark.parametrize("root", [KERNEL, NO_LAYER, FUSE + KERNEL, ""])
 def test_on_such_a_file_system_only_fuse_will_do(root):
-    layers.require_fuse(NO_LAYER + FUSE + "proc /proc proc rw 0 0\n", "on gpfs")
+    file_systems.require_fuse(NO_LAYER + FUSE + "proc /proc proc rw 0 0\n", "on gpfs")
     with pytest.raises(UnsupportedError, match=r"(?s)on gpfs.*1\.3\.6"):
-        layers.require_fuse(root, "on gpfs")
+        file_systems.require_fuse(root, "on gpfs")
 
 
 @pytest.mark.parametrize("variable", ["XDG_CACHE_HOME", "APPTAINER_TMPDIR"])
@@ -109,7 +109,7 @@ def test_no_sample_runs_on_the_kernels_overlay_over_gpfs(mount, tmp_path, monkey
     found = {check.name: check for check in call_sync(checks.run_checks())}
     assert (found["File systems"].status, found["Sandbox"].status) == ("warn", "fail")
     assert "is on gpfs" in found["Sandbox"].detail
-    assert found["Sandbox"].fix == layers.REMEDY
+    assert found["Sandbox"].fix == file_systems.REMEDY
 
 
 def test_a_layer_on_a_network_file_system_has_no_other_users(mount, tmp_path):

@@ -2,6 +2,7 @@
 
 import io
 import json
+import platform
 import socket
 import subprocess
 import sys
@@ -12,9 +13,12 @@ import pytest
 
 from dash_sandboxes import ApptainerConfig, ImageError, Sandbox, SyncSandbox, UnsupportedError
 from dash_sandboxes._engines.apptainer.image import UnpackedImage
+from dash_sandboxes._engines.apptainer.images import image_of
 from dash_sandboxes._errors import StartupError
 from dash_sandboxes._loading.resolve import resolve
-from dash_sandboxes._model.project import Healthcheck
+from dash_sandboxes._model.linux import image_architecture
+from dash_sandboxes._model.project import Healthcheck, Service
+from dash_sandboxes._runtime.loop import call_sync
 from tests import support
 from tests.clusters.helpers import archive_of, compose, from_compose, path_without
 
@@ -191,6 +195,12 @@ def test_a_recipe_named_like_a_sif_is_not_run(tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
+def test_a_converted_image_keeps_its_architecture(busybox):
+    service = Service(name="default", image=busybox)
+    image = call_sync(image_of(service, "auto", print))
+    assert image.architecture == image_architecture(platform.machine())
+
+
 def test_an_entry_of_the_first_cache_format_is_read(tmp_path):
     record = tmp_path / "dash-sandboxes-image.json"
     record.write_text(
@@ -198,7 +208,7 @@ def test_an_entry_of_the_first_cache_format_is_read(tmp_path):
         ' "Healthcheck": {"Test": ["CMD", "true"], "Interval": 2000000000}}}'
     )
     image = UnpackedImage.from_entry(tmp_path)
-    assert image.user == "agent"
+    assert (image.user, image.architecture) == ("agent", "")
     assert image.healthcheck == Healthcheck(test=("CMD", "true"), interval=2)
 
     record.write_text('{"format": 2}')

@@ -12,7 +12,7 @@ from ..._runtime.processes import run_process
 from .. import rlimits
 from ..trial import trial_sandbox
 from ..trial_warnings import held_back
-from . import commands, layers, switches, users
+from . import commands, file_systems, switches, users
 from .engine import LIMITS_REMEDY, SCRATCH_REMEDY, ApptainerEngine
 from .removal import scratch_root
 
@@ -79,11 +79,11 @@ def _room() -> Check:
 
 def _file_systems() -> Check:
     try:
-        why = layers.why_fuse(cache_dir("apptainer"), scratch_root())
+        why = file_systems.why_fuse(cache_dir("apptainer"), scratch_root())
     except SandboxError as error:
         return Check.failed("File systems", error, CACHE_REMEDY)
     if why:
-        return Check("File systems", "warn", f"{why}, so sandboxes need FUSE", layers.REMEDY)
+        return Check("File systems", "warn", f"{why}, so sandboxes need FUSE", file_systems.REMEDY)
     return Check("File systems", "ok", "the cache and the sandboxes' files suit an overlay")
 
 

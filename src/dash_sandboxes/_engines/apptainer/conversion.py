@@ -21,8 +21,8 @@ from ..._runtime.tasks import shielded
 from .. import podman_images
 from ..host_files import file_system, key_of, locked
 from . import as_root, commands, removal
+from .file_systems import network_file_system
 from .image import FORMAT, UnpackedImage, write_record
-from .layers import network_file_system
 from .subordinate_ids import has_other_users, subordinate_ids
 
 _OCI_TRANSPORTS = ("docker:", "docker-archive:", "docker-daemon:", "oci:", "oci-archive:")
@@ -116,8 +116,9 @@ async def _unpack(source: Source, work: Path, scratch: Path) -> str:
             "a SIF file, or load the image into Podman first.",
         )
     if address.startswith(_OCI_TRANSPORTS):
-        digest, settings = _config_in_layout(work / "layers" / "cache" / "blob", source)
-        write_record(rootfs.parent, settings, await _restore_owners(rootfs))
+        digest, config = _config_in_layout(work / "layers" / "cache" / "blob", source)
+        settings, architecture = config.get("config") or {}, config.get("architecture") or ""
+        write_record(rootfs.parent, settings, await _restore_owners(rootfs), architecture)
         return digest
     # A SIF from a library or an ORAS registry was downloaded to the cache.
     files = [Path(address)] if source.kind == "path" else (work / "layers").rglob("*")
@@ -140,7 +141,7 @@ def _config_in_layout(layout: Path, source: Source) -> tuple[str, Mapping[str, A
     try:
         (manifest,) = json.loads((layout / "index.json").read_bytes())["manifests"]
         config = blob(manifest)["config"]
-        return config["digest"].partition(":")[2], blob(config).get("config") or {}
+        return config["digest"].partition(":")[2], blob(config)
     except (OSError, ValueError, KeyError) as error:
         raise ImageError(
             f"Cannot read the settings of the image {source.name}: {error!r}.",

@@ -14,7 +14,7 @@ from ..._runtime.paths import read_if_there
 from ..._runtime.tasks import Tasks
 from .. import rlimits
 from ..labels import labels_of
-from . import commands, gpus, layers, removal, sample_folder, switches, users
+from . import commands, file_systems, gpus, removal, sample_folder, switches, users
 from .image import UnpackedImage
 from .images import image_of
 from .instance import Instance
@@ -79,7 +79,7 @@ class _Deployment:
             self._instance = Instance(name, folder, spec)
             await self._launch(self._instance, spec.service, setup)
             if setup.why_fuse and (init := self._instance.init):
-                layers.require_fuse(read_if_there(f"/proc/{init.pid}/mounts"), setup.why_fuse)
+                file_systems.require_fuse(read_if_there(f"/proc/{init.pid}/mounts"), setup.why_fuse)
             if spec.service.gpus:
                 await gpus.register_driver(commands.InstanceCommands(name, folder))
             await self._instance.start_service(self._tasks)
@@ -127,7 +127,7 @@ class _Deployment:
 def _start_failure(service: Service, setup: commands.Setup, said: str) -> StartupError:
     said = re.sub(r"\x1b\[\d*m\n?", "", said)  # its starter colours what it prints
     if setup.why_fuse and re.search("(?i)fuse|overlay|image driver", said):
-        said, remedy = f"{said}\n{setup.why_fuse}.", layers.REMEDY
+        said, remedy = f"{said}\n{setup.why_fuse}.", file_systems.REMEDY
     elif "overlay" in said:
         remedy = SCRATCH_REMEDY
     else:

@@ -49,7 +49,11 @@ class UnpackedImage(Image):
             )
         settings = _NO_SETTINGS if record["settings"] is None else record["settings"]
         return cls.from_config(
-            settings, id=str(entry), rootfs=entry / "rootfs", owners_lost=record["owners_lost"]
+            settings,
+            id=str(entry),
+            rootfs=entry / "rootfs",
+            owners_lost=record["owners_lost"],
+            architecture=record.get("architecture", ""),
         )
 
     def has_folder(self, path: str) -> bool:
@@ -61,6 +65,9 @@ class UnpackedImage(Image):
             return False
 
 
-def write_record(entry: Path, settings: Mapping[str, Any] | None, owners_lost: str | None) -> None:
+def write_record(
+    entry: Path, settings: Mapping[str, Any] | None, owners_lost: str | None, architecture: str = ""
+) -> None:
     record = {"format": FORMAT, "settings": settings, "owners_lost": owners_lost}
-    (entry / _RECORD).write_text(json.dumps(record | {"ids": repr(subordinate_ids())}))
+    record |= {"ids": repr(subordinate_ids()), "architecture": architecture}
+    (entry / _RECORD).write_text(json.dumps(record))

@@ -12,7 +12,7 @@ from ..._model.plan import ContainerSpec
 from ..._model.project import Service
 from ..._runtime.logs import not_enforced
 from ..host_files import key_of, require_mount_sources
-from . import gpus, layers
+from . import file_systems, gpus
 from .commands import GUEST, LIBRARIES, Bind, Setup
 from .image import UnpackedImage
 from .unsupported import can_set
@@ -42,7 +42,7 @@ def fill(folder: Path, spec: ContainerSpec[UnpackedImage]) -> Setup:
         gpus.require_driver()
         options.append("--nv")
     binds = {bind.target: bind for bind in _binds(folder, spec, hostname)}
-    why_fuse = layers.why_fuse(image.rootfs, folder.parent)
+    why_fuse = file_systems.why_fuse(image.rootfs, folder.parent)
     return Setup(options, [binds[target] for target in sorted(binds)], why_fuse)
 
 

@@ -7,8 +7,8 @@ from typing import NamedTuple
 from ..._errors import UnsupportedError
 from ..._model.plan import ContainerSpec
 from ..._runtime.logs import not_enforced
+from .file_systems import network_file_system
 from .image import UnpackedImage
-from .layers import network_file_system
 from .subordinate_ids import has_other_users
 
 _NO_IDS = "this account has no subordinate ids"
