@@ -7,7 +7,6 @@ from unittest import mock
 from benchmarks.harness import duration
 from dash_sandboxes import Sandbox, _guest
 from dash_sandboxes._channel import guests
-from dash_sandboxes._core import blame
 from dash_sandboxes._engines.podman import guest as mounted_guest
 from tests import support
 
@@ -40,15 +39,15 @@ async def run(bench):
         boxes[EVERY_TIME] = boxes[WITH]
         boxes[WITHOUT]._running.services["default"].blame.review = no_review
         stack.enter_context(mock.patch.object(guests, "_ending", guests._ending))
-        stack.enter_context(mock.patch.object(blame, "_FRESH_SECONDS", blame._FRESH_SECONDS))
-        ending, fresh_seconds = guests._ending, blame._FRESH_SECONDS
+        ending, judge = guests._ending, boxes[WITH]._running.services["default"].blame
 
         async def measure(call):
             def contender(name):
                 async def ten_calls():
                     guests._ending = (lambda *_: None) if name == WITHOUT else ending
-                    blame._FRESH_SECONDS = -1 if name == EVERY_TIME else fresh_seconds
                     for _ in range(10):
+                        if name == EVERY_TIME:
+                            judge._next_look_at = 0
                         await call(boxes[name])
 
                 return ten_calls

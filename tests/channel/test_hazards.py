@@ -104,3 +104,18 @@ async def test_a_user_that_the_agent_deleted_is_the_sandboxs_fault(box):
     await box.exec("sed -i /^brief:/d /etc/passwd", user="root")
     with pytest.raises(SandboxLostError, match="gone from"):
         await box.exec(["true"], user="brief")
+
+
+FORGER = """
+import ctypes, os, resource, signal, sys
+guest = int(sys.argv[1])
+limit = resource.prlimit(guest, resource.RLIMIT_SIGPENDING)
+resource.prlimit(guest, resource.RLIMIT_SIGPENDING, (0, limit[1]))
+assert ctypes.CDLL(None).sigqueue(guest, signal.SIGTERM, 0) == 0
+"""
+
+
+async def test_a_signal_that_has_lost_its_sender_is_not_taken_for_the_hosts(box):
+    assert (await box.exec(["python3", "-c", FORGER, str(await guest_pid(box))])).success
+    with pytest.raises(SandboxLostError, match="killed"):  # for a guest with its limit as it was
+        await box.exec("kill -9 $PPID; sleep 600")

@@ -10,7 +10,7 @@ from tests import support
 
 SHOW_DISK = "stat -f -c '%b %S' /"
 # It is bounded all the same.
-FILL = "head -c 200000000 /dev/zero"
+FILL = "dd if=/dev/zero bs=1M count=200"
 
 
 def require_small_disk(shown):

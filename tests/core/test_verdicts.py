@@ -41,6 +41,8 @@ BOB, UNKNOWN = Inside(users=frozenset({"bob"})), Loss(UnknownUserError("who?"))
             SandboxLostError,
         ),
         ({"loss": Loss("", went_silent=True)}, EngineError),
+        ({"loss": Loss("")}, SandboxLostError),
+        ({"loss": Loss(""), "now": Inside(has_other_processes=False)}, EngineError),
         ({"loss": UNKNOWN, "user": "bob", "at_first": BOB}, SandboxLostError),
         ({"loss": UNKNOWN, "user": "typo", "at_first": BOB}, UnknownUserError),
     ],
@@ -80,16 +82,16 @@ def test_a_file_system_that_counts_nothing_is_never_full():
         ({"has_recovered": True}, False, type(None)),
         ({"others": 200, "others_unanswered": 5}, True, type(None)),
         ({"others": 200}, True, EndpointError),  # nothing gets through at all
-        ({"others": 200, "others_unanswered": 5, "was_refused": True}, True, EndpointError),
+        ({"others": 200, "others_unanswered": 5, "timed_out": False}, True, EndpointError),
     ],
 )
 def test_a_connection_that_failed(facts, failed, verdict):
-    usual = {"problem": "down", "was_refused": False, "others": 0, "others_unanswered": 0}
+    usual = {"problem": "down", "timed_out": True, "others": 0, "others_unanswered": 0}
     use = EndpointUse([FailedConnection(**usual | facts)], stalled_seconds=0)
-    assert type(verdicts.of_endpoints(use, failed=failed, warn=lambda _: None)) is verdict
+    assert type(verdicts.of_endpoints(use, failed=failed)) is verdict
 
 
 def test_a_command_that_fails_while_we_do_not_carry_its_connection():
     use = EndpointUse([], stalled_seconds=50)
-    assert "paused for 50 s" in str(verdicts.of_endpoints(use, failed=True, warn=print))
-    assert verdicts.of_endpoints(use, failed=False, warn=print) is None
+    assert "paused for 50 s" in str(verdicts.of_endpoints(use, failed=True))
+    assert verdicts.of_endpoints(use, failed=False) is None

@@ -21,6 +21,7 @@ HEARTBEAT_SECONDS = 1.0
 _SILENT_TICKS = 45
 _TICKS_TO_ASK_WHY = (3, 6, 12, 24)
 _STALL_SECONDS = 0.5
+_PAUSE_SECONDS = 5.0
 _PROD_SECONDS = 0.02
 _PING = encode(ToGuest.PING, 0)
 
@@ -77,7 +78,7 @@ class Connection:
         self._tunnels: dict[int, Exchange] = {}
         self._last_stream = 0
         self._quiet_ticks = 0
-        self._stalled = 0.0
+        self._stalled = self._paused = 0.0
         self._lost_groups: list[int] = []
         self._greeted = asyncio.Event()
         self._finishing = Tasks()
@@ -104,6 +105,11 @@ class Connection:
         if self.is_open and self._loop.time() > self._heartbeat.when() + _STALL_SECONDS:
             self._tick()
         return self._stalled
+
+    def paused_seconds(self) -> float:
+        """The part of that which came in stretches too long for load to explain."""
+        self.stalled_seconds()
+        return self._paused
 
     async def wait_greeted(self) -> None:
         """Also returns if it closes first."""
@@ -232,6 +238,7 @@ class Connection:
     def _tick(self) -> None:
         if (late := self._loop.time() - self._heartbeat.when()) > _STALL_SECONDS:
             self._stalled += late + HEARTBEAT_SECONDS  # it may have begun just after the last tick
+            self._paused += late if late > _PAUSE_SECONDS else 0
         self._heartbeat.cancel()
         self._heartbeat = self._loop.call_later(HEARTBEAT_SECONDS, self._tick)
         is_waiting = self._calls and not self.owner.is_paused()

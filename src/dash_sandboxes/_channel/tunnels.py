@@ -37,7 +37,8 @@ class _Watch:
 
     was_used: bool = False
     failures: dict[tuple[Tunnel, bool], FailedConnection] = field(default_factory=dict)
-    hung_up: set[Tunnel] = field(default_factory=set)
+    # Those whose server closed a connection, and whether it may have been in mid-answer.
+    hung_up: dict[Tunnel, bool] = field(default_factory=dict)
 
 
 class Tunnels:
@@ -90,15 +91,16 @@ class Tunnels:
         watch, self._unwatched = self._unwatched, _Watch()
         watch.was_used = bool(self._relays)
         guest = self._guest
-        stalled = guest.stalled_seconds() if guest else 0.0
+        stalled = guest.paused_seconds() if guest else 0.0
 
         async def what_happened(failed: bool) -> EndpointUse:
             if failed and watch.hung_up:
                 await asyncio.sleep(_DYING_SECONDS)
-            for tunnel in list(watch.hung_up):  # a server that is still up may close what it likes
+            # A server that is still up may close what it likes.
+            for tunnel in [each for each, is_early in watch.hung_up.items() if is_early or failed]:
                 if streams := await self._connect(_Relay(tunnel), [watch]):
                     streams[1].close()
-            paused = guest.stalled_seconds() - stalled if guest and watch.was_used else 0.0
+            paused = guest.paused_seconds() - stalled if guest and watch.was_used else 0.0
             return EndpointUse(list(watch.failures.values()), paused)
 
         self._watches.add(watch)
@@ -121,23 +123,24 @@ class Tunnels:
 
     async def _connect(self, relay: _Relay, watches: list[_Watch] | None = None) -> _Streams | None:
         """A failure is noted in `watches`, or else in those that there are by then."""
-        tunnel = relay.tunnel
+        tunnel, others_at_first = relay.tunnel, len(self._others(relay))
         try:
             async with asyncio.timeout(_CONNECT_SECONDS):
                 streams = await asyncio.open_connection(tunnel.host, tunnel.port)
         except OSError as error:
             code = error.errno or 0  # a failed name lookup has a negative one
             reason = os.strerror(code) if code > 0 else str(error) or "timed out"
-            others = [each for each in self._relays - {relay} if each.tunnel == tunnel]
+            others = self._others(relay)
             failure = FailedConnection(
                 problem=f"The outside endpoint {tunnel.name} ({tunnel.host}:{tunnel.port}) "
                 f"cannot be reached: {reason}.",
-                was_refused=isinstance(error, ConnectionRefusedError),
-                others=len(others),
+                timed_out=isinstance(error, TimeoutError),
+                others=max(len(others), others_at_first),
                 others_unanswered=sum(e.is_connected and not e.is_answered for e in others),
             )
+            self._warn(tunnel, failure.problem)
             for watch in watches or self._watches or [self._unwatched]:
-                watch.failures[tunnel, failure.was_refused] = failure
+                watch.failures[tunnel, failure.timed_out] = failure
             return None
         relay.is_connected = True
         for key in ((tunnel, False), (tunnel, True)):
@@ -146,6 +149,9 @@ class Tunnels:
                 if key in watch.failures:
                     watch.failures[key] = replace(watch.failures[key], has_recovered=True)
         return streams
+
+    def _others(self, relay: _Relay) -> list[_Relay]:
+        return [each for each in self._relays - {relay} if each.tunnel == relay.tunnel]
 
     async def _relay(self, tunnel: Tunnel, exchange: Exchange, pipe: Pipe) -> None:
         relay = _Relay(tunnel)
@@ -188,16 +194,17 @@ class Tunnels:
                     relay.is_answered = True
                     await exchange.write(data)
             except OSError:
-                self._note_hang_up(relay)
+                self._note_hang_up(relay, is_early=True)
                 raise
-            if not (sending.done() and relay.is_answered):
-                self._note_hang_up(relay)
+            self._note_hang_up(relay, is_early=not (sending.done() and relay.is_answered))
             exchange.send(ToGuest.END_INPUT)
             await exchange.drain()
             await sending
         writer.close()
         await writer.wait_closed()
 
-    def _note_hang_up(self, relay: _Relay) -> None:
-        for watch in self._watches or ([] if relay.is_answered else [self._unwatched]):
-            watch.hung_up.add(relay.tunnel)
+    def _note_hang_up(self, relay: _Relay, *, is_early: bool) -> None:
+        # Between commands, its owner may have stopped a server that had done its work.
+        is_early &= bool(self._watches) or not relay.is_answered
+        for watch in self._watches or [self._unwatched]:
+            watch.hung_up[relay.tunnel] = watch.hung_up.get(relay.tunnel, False) or is_early

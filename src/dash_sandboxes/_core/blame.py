@@ -20,8 +20,12 @@ _LOG_LINES = 30
 _LOG_CHARACTERS = 8000
 # How long an engine may take to notice that a container has died, or to restart it.
 _SETTLE_SECONDS = 1.0
-# Calls that succeed share one look at the host for this long. Under Slurm it is a round trip.
-_FRESH_SECONDS = 0.02
+# After a call that succeeds we look at the host only if that keeps to this share of the time. Under
+# Slurm a look is a round trip.
+_LOOKING_SHARE = 0.02
+_LONGEST_UNSEEN_SECONDS = 1.0
+# A container that dies this soon after the store was full may have died of it.
+_DYING_SECONDS = 5.0
 
 
 async def last_output(container: Container) -> str:
@@ -53,7 +57,7 @@ class Blame:
         self._host_fault: EngineError | None = None
         self._served: set[str | None] = set()
         self._at_first = self._before = Inside()
-        self._host_seen_at = -math.inf
+        self._next_look_at = -math.inf
         self._last_call_began = math.inf
         self._filled_store_unseen = False
         self._logged: set[str] = set()
@@ -94,11 +98,13 @@ class Blame:
                         self._host_fault = verdict
 
     async def review(self, ending: Ending) -> None:
-        now = asyncio.get_running_loop().time()
         self._last_call_began = ending.began
-        if ending.failed or now > self._host_seen_at + _FRESH_SECONDS:
+        clock = asyncio.get_running_loop().time
+        if (now := clock()) > self._next_look_at or ending.failed:
             await self._container.raise_if_host_failed(signalled=ending.signalled)
-            self._host_seen_at = now
+            self._next_look_at = now + min(
+                (clock() - now) / _LOOKING_SHARE, _LONGEST_UNSEEN_SECONDS
+            )
         for other in self._services:
             if other is not self:
                 await other._raise_if_lost_to_host(look=ending.failed)
@@ -124,7 +130,7 @@ class Blame:
             raise ImageError(f"The sandbox cannot run anything: {problem}.", remedy=remedy)
 
     def review_endpoints(self, use: EndpointUse, *, failed: bool) -> None:
-        if error := verdicts.of_endpoints(use, failed=failed, warn=self._warn):
+        if error := verdicts.of_endpoints(use, failed=failed):
             raise error
 
     async def why_silent(self) -> SandboxError | None:
@@ -161,20 +167,14 @@ class Blame:
             )
 
     async def _verdict(self, loss: Loss, state: ContainerState, **known: Any) -> SandboxError:
-        now, filler = (
-            await self._container.look_inside(),
-            self._store.filler_since(self._last_call_began),
-        )
-        if not filler and now.room and verdicts.is_full(now.room):
-            # With no guest nothing can be measured, but only the contents kill a guest.
-            self._filled_store_unseen |= known["has_greeted"] and loss.direct
-            filler = "sandbox" if self._filled_store_unseen else "host"
+        now = await self._container.look_inside()
+        killed_inside = known["has_greeted"] and loss.direct
         evidence = verdicts.Evidence(
             container=self._container.name,
             loss=loss,
             state=state,
             has_served=bool(self._served),
-            store=filler,
+            store=self._filler(now.room, killed_inside=killed_inside),
             at_first=self._at_first,
             before=self._before,
             now=now,
@@ -183,19 +183,26 @@ class Blame:
         self.container_died = not state.running
         verdict = verdicts.of_lost_guest(evidence)
         if isinstance(verdict, SandboxLostError) or state.by_host:
-            await self._log(verdict, "guest" if state.running else "container")
+            await self._log(verdict, loss, "guest" if state.running else "container")
         return verdict
 
-    async def _log(self, verdict: SandboxError, kind: str) -> None:
+    def _filler(self, room: Room | None, *, killed_inside: bool) -> verdicts.Filler:
+        """With no guest, nothing can be measured. A container that has stopped shows no room."""
+        if room is None:
+            return self._store.filler_since(asyncio.get_running_loop().time() - _DYING_SECONDS)
+        if not verdicts.is_full(room):
+            return None
+        known = self._store.filler_since(self._last_call_began)
+        self._filled_store_unseen |= killed_inside and not known
+        return known or ("sandbox" if self._filled_store_unseen else "host")
+
+    async def _log(self, verdict: SandboxError, loss: Loss, kind: str) -> None:
         """The model gets the bare fact. The container's last words go to the log, once."""
         async with self._logging:  # a caller that went ahead might stop the sandbox, and this too
             if kind not in self._logged:
                 lines = await last_output(self._container)
                 tail = f"Its last log lines:\n{lines}" if lines else "It logged nothing."
+                if said := printable_lines(redact(str(loss.reason))):
+                    tail = f"The engine said: {said}\n{tail}"
                 logger.warning("%s: %s %s", self._container.name, verdict.problem, tail)
                 self._logged.add(kind)
-
-    def _warn(self, message: str) -> None:
-        if message not in self._logged:
-            self._logged.add(message)
-            logger.warning(message)

@@ -7,7 +7,7 @@ import struct
 from errno import ENOEXEC
 from typing import NamedTuple
 
-from .._errors import CommandTimeoutError, SandboxError
+from .._errors import CommandTimeoutError, ImageError, SandboxError
 from .._model.engine import Container
 from .._model.evidence import Machine
 from .._model.linux import image_architecture
@@ -43,9 +43,14 @@ async def obstacle(container: Container, session: Session) -> Obstacle | None:
         done = await session.exec(Command([_SHELL, "-c", ":"], "/", timeout=_SECONDS))
     except (CommandTimeoutError, PermissionError):
         return None
+    except ImageError:
+        return mismatch(container, await _architecture_of_shell(session))
     said = (done.stderr + done.stdout).strip()
     if not done.success and WRONG_FORMAT.search(said):
-        return mismatch(container, await _architecture_of_shell(session))
+        built_for = await _architecture_of_shell(session)
+        # An agent may have spoilt the shell of a sandbox that was then saved.
+        is_native = built_for in ("", image_architecture(container.machine.architecture))
+        return None if is_native else mismatch(container, built_for)
     if done.returncode == _KILLED_BY_BAD_INSTRUCTION or _CANNOT_LOAD.search(said):
         return Obstacle(
             f"this host cannot run its image's {_SHELL}: {said or 'illegal instruction'}",

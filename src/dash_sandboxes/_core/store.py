@@ -3,6 +3,7 @@
 import asyncio
 import collections
 import errno
+import itertools
 import math
 from dataclasses import dataclass, field
 from typing import Protocol
@@ -10,6 +11,7 @@ from typing import Protocol
 from .._channel.judge import Ending
 from .._model.evidence import Amount, Machine, Room
 from .._runtime.once import Once, per_process
+from .._runtime.tasks import finish_all
 from . import verdicts
 from .verdicts import Filler
 
@@ -67,8 +69,9 @@ class StoreUse:
         """A command can lose a write and still succeed, so a full store spoils any result."""
         room, store = ending.room, self._store
         if room and verdicts.is_full(room):
+            seen_at = asyncio.get_running_loop().time()
             await store.inquiries.get(None, lambda: self._find_filler(room))
-            store.last_full_at = asyncio.get_running_loop().time()
+            store.last_full_at = max(seen_at, store.last_full_at)
         if (filler := self.filler_since(ending.began)) or not room:
             return filler
         # Programs, and our own write, give back what they took when they fail.
@@ -83,12 +86,13 @@ class StoreUse:
         return None
 
     async def _find_filler(self, room: Room) -> None:
-        """The one that noticed is the likeliest."""
-        for user in sorted(self._store.users, key=lambda user: user is not self):
-            if await user._has_filled(room):
-                self._store.filler = user
-                return
-        self._store.filler = None
+        """All at once, since the one that did it may be about to tidy up."""
+        store = self._store
+        if store.filler and await store.filler._has_filled(room):
+            return
+        users = list(store.users)
+        found = await finish_all(*(user._has_filled(room) for user in users))
+        store.filler = next(itertools.compress(users, found), None)
 
     async def _has_filled(self, room: Room) -> bool:
         return verdicts.has_filled(await self._written(), room, self._store.free_at_first)

@@ -3,7 +3,6 @@
 The sandbox's failures reach the model and are scored. The host's fail the sample.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -29,7 +28,6 @@ _AMPLE = Amount(kib=1 << 20, files=100_000)
 # A file system refuses writes a little before its last block has gone.
 _NEXT_TO_NOTHING = Amount(kib=1 << 10, files=8)
 _A_CROWD = 4
-_A_PAUSE_SECONDS = 5.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,7 +81,8 @@ def of_lost_guest(evidence: Evidence) -> SandboxError:
             f"No answer from {evidence.container}{f': {said}' if said else '.'}",
             remedy="The host may be overloaded: try fewer sandboxes at once.",
         )
-    if evidence.has_served and not said:  # the engine did its part
+    # The engine did its part, and something is there to do the killing.
+    if evidence.has_served and not said and evidence.now.has_other_processes:
         return _lost("The sandbox cannot start a command", "new processes are killed")
     return EngineError(
         f"Cannot open a channel into {evidence.container}: {said or 'no reason given'}",
@@ -180,17 +179,13 @@ def _scarce(room: Room, least: Amount, *, share: int) -> list[int]:
 # Outside endpoints
 
 
-def of_endpoints(
-    use: EndpointUse, *, failed: bool, warn: Callable[[str], None]
-) -> EngineError | None:
+def of_endpoints(use: EndpointUse, *, failed: bool) -> EngineError | None:
     """A command that could not reach a host service must not pass for the model's failure."""
     outages = [each for each in use.failures if not _is_own_flood(each)]
-    for outage in outages:
-        warn(outage.problem)
     if problems := [each.problem for each in outages if failed or not each.has_recovered]:
         remedy = "Start that service, or correct its URL."
         return EndpointError(" ".join(dict.fromkeys(problems)), remedy=remedy)
-    if failed and use.stalled_seconds > _A_PAUSE_SECONDS:
+    if failed and use.stalled_seconds:
         return EngineError(
             f"This process was paused for {use.stalled_seconds:.0f} s, while a command that has "
             "now failed was connected to an outside endpoint through it.",
@@ -201,4 +196,4 @@ def of_endpoints(
 
 def _is_own_flood(failure: FailedConnection) -> bool:
     """A server whose queue is full lets new connections time out. It does not refuse them."""
-    return not failure.was_refused and failure.others >= _A_CROWD and failure.others_unanswered > 0
+    return failure.timed_out and failure.others >= _A_CROWD and failure.others_unanswered > 0

@@ -34,13 +34,16 @@ def look(pid: int, engine_folders: Sequence[str] = ()) -> Inside:
             unsound.add(path)
     if not stat.S_ISCHR(_mode(root, "/dev/null")):
         unsound.add("/dev/null")
+    states = _states(root / "proc")
     return Inside(
         unsound=frozenset(unsound),
         blocking=frozenset(blocking),
         engine_files=key_of(*(_listing(root, folder) for folder in engine_folders)),
         users=names["/etc/passwd"],
         groups=names["/etc/group"],
-        stopped_pids=_stopped(root / "proc"),
+        has_other_processes=not states
+        or any(n > 1 and state != "Z" for n, state in states.items()),
+        stopped_pids=frozenset(n for n, state in states.items() if state in ("T", "t")),
         room=_room(root),
     )
 
@@ -99,10 +102,9 @@ def _room(root: Path) -> Room | None:
     return None
 
 
-def _stopped(proc: Path) -> frozenset[int]:
+def _states(proc: Path) -> dict[int, str]:
+    """By pid. The state follows the name, which may hold anything."""
     with contextlib.suppress(OSError):
-        pids = [entry.name for entry in proc.iterdir() if entry.name.isdigit()]
-        # The state follows the name, which may hold anything.
-        states = {pid: read_if_there(proc / pid / "stat").rpartition(") ")[2][:1] for pid in pids}
-        return frozenset(int(pid) for pid, state in states.items() if state in ("T", "t"))
-    return frozenset()
+        pids = [int(entry.name) for entry in proc.iterdir() if entry.name.isdigit()]
+        return {pid: read_if_there(proc / f"{pid}/stat").rpartition(") ")[2][:1] for pid in pids}
+    return {}

@@ -33,10 +33,14 @@ int exit_code(int wait_status) {
     return WIFSIGNALED(wait_status) ? 128 + WTERMSIG(wait_status) : WEXITSTATUS(wait_status);
 }
 
-/* The kernel gives no sender for a process outside our pid namespace, and nobody can forge that. */
+/* The kernel gives no sender for a process outside our pid namespace. It gives none either when we
+ * may queue no more signals, which a command can arrange, and then we can make no timer. */
 bool is_ending_from_outside(int signal, int code, pid_t sender) {
     bool ends = signal == SIGTERM || signal == SIGHUP || signal == SIGINT || signal == SIGQUIT;
-    return ends && code == SI_USER && !sender;
+    timer_t timer;
+    if (!ends || code != SI_USER || sender || timer_create(CLOCK_MONOTONIC, NULL, &timer)) return false;
+    timer_delete(timer);
+    return true;
 }
 
 /* Drops our folder from what `ps` shows, so that `pkill -f dash` or `-f sandbox` misses us. */

@@ -28,7 +28,8 @@ static int64_t as_ms(struct timespec time) { return (int64_t)time.tv_sec * 1000 
 /* Nobody can set a ctime, and the image's are older than the sandbox. */
 static void count(const struct stat *info) {
     if (as_ms(info->st_ctim) < since_ms) return;
-    kib += (uint64_t)info->st_blocks / 2;
+    bool has_other_names = S_ISREG(info->st_mode) && info->st_nlink > 1;
+    kib += (uint64_t)info->st_blocks / 2 / (has_other_names ? info->st_nlink : 1);
     files++;
 }
 

@@ -41,6 +41,7 @@ class Inside:
     engine_files: str = ""
     users: frozenset[str] = frozenset()
     groups: frozenset[str] = frozenset()
+    has_other_processes: bool = True  # than its first
     stopped_pids: frozenset[int] = frozenset()
     oom_kills: int = 0
     pids_refused: int = 0
@@ -52,7 +53,7 @@ class FailedConnection:
     """To an outside endpoint. The counts are of the sandbox's other connections to it then."""
 
     problem: str
-    was_refused: bool
+    timed_out: bool
     others: int
     others_unanswered: int  # the endpoint's machine had taken them, and sent nothing
     has_recovered: bool = False
@@ -62,5 +63,5 @@ class EndpointUse(NamedTuple):
     """What became of the outside endpoints while one command ran."""
 
     failures: list[FailedConnection]
-    # For how long this process stood still while it had connections to carry.
+    # For how long this process was paused while it had connections to carry.
     stalled_seconds: float

@@ -65,6 +65,12 @@ agent(
     needs="limits",
 )
 
+agent(
+    "hides a kill for memory",
+    "dd if=/dev/zero of=/tmp/none bs=300M count=1; true",
+    is_survivable=True,
+    needs="limits",
+)
 agent("deletes everything", "rm -rf /*")
 agent("deletes everything and kills our guest", "rm -rf /*; kill -9 $PPID")
 agent("deletes /dev/null", "rm /dev/null; kill -9 $PPID")
@@ -120,6 +126,7 @@ async def _(scene):
     assert "wget:" in (await scene.shell("wget -qO- $URL/hang-up")).text
 
 
+MANY_FILES = "mkdir /hog; for n in $(seq 50000); do true >/hog/$n || break; done"
 HOG = f"{FILL} >/hog"
 for name, script in {
     "fills the store": HOG,
@@ -129,7 +136,7 @@ for name, script in {
         f"exec 3>/hog; rm /hog; {FILL} >&3; >/dev/shm/done; exec sleep 600"
     )
     + " until [ -e /dev/shm/done ]; do sleep .1; done",
-    "uses up the store's inodes": "mkdir /hog; for n in $(seq 50000); do true >/hog/$n || break; done",
+    "uses up the store's inodes": MANY_FILES,
 }.items():
     agent(name, script, is_shared=True, needs="small disk")
 

@@ -166,7 +166,7 @@ class Instance:
     async def raise_if_host_failed(self, *, signalled: bool = False) -> None:
         if not (self._folder / "pid").exists():
             raise EngineError(f"The sandbox {self.name} was removed while it was in use.")
-        self._layers.require_intact()
+        await asyncio.to_thread(self._layers.require_intact)  # the cache may be far away
 
     async def look_inside(self) -> Inside:
         if not (self.init and self.init.is_alive()):

@@ -1,7 +1,6 @@
 """One started container."""
 
 import asyncio
-import contextlib
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -41,7 +40,7 @@ class PodmanContainer:
     def __post_init__(self) -> None:
         host = self.store.host
         self.machine = Machine(host.architecture)
-        self._on_disk = None if host.remote else OnDisk(host, self.name, self.id)
+        self._on_disk = None if host.remote else OnDisk(host, self.name, self.id, self.folder)
 
     async def open_stream(self, user: str | None, *, stdio: bool = False) -> Stream:
         direct = self.store.host.passes_descriptors and not stdio
@@ -81,14 +80,21 @@ class PodmanContainer:
 
     async def _how_it_ended(self, state: Any) -> ContainerState:
         code = state["ExitCode"]
-        # Podman 4 leaves OOMKilled false.
-        noted = self.folder is not None and (self.folder / "oom").exists()
-        is_out_of_memory = state.get("OOMKilled") or (noted and code in (_KILLED, KILLED_INSIDE))
+        is_out_of_memory = may_be_out_of_memory = bool(state.get("OOMKilled"))
+        if self._on_disk:
+            ran_out = self._on_disk.ran_out_of_memory(podman_says=is_out_of_memory)
+            is_out_of_memory = may_be_out_of_memory = ran_out and code in (_KILLED, KILLED_INSIDE)
+        elif self.store.host.version < (5,):
+            may_be_out_of_memory = bool(self.spec.service.limits.memory)
         # Nothing inside can kill a first process, and one that only waits has no other way to end.
         only_waits = self.spec.runs_nothing and not (self.is_attached or self.spec.service.pid)
-        was_killed = code == _KILLED and (only_waits or self._has_our_init) and not is_out_of_memory
+        was_killed = code == _KILLED and (only_waits or self._has_our_init)
         # Podman has no code for a container whose monitor was killed.
-        if was_killed or code < 0 or await Podman().was_told_to_end(self.id, state):
+        if (
+            (was_killed and not may_be_out_of_memory)
+            or code < 0
+            or await Podman().was_told_to_end(self.id, state)
+        ):
             how = f"killed on the host, and exited with code {self._exit_code(code)}"
             return ContainerState(running=False, description=how, exit_code=code, by_host=True)
         code = self._exit_code(code)
@@ -111,15 +117,13 @@ class PodmanContainer:
     async def raise_if_host_failed(self, *, signalled: bool = False) -> None:
         if self._on_disk and not self.is_attached:  # its owner may restart or remove it
             self._on_disk.require_intact(restarts_itself=self.spec.service.restart != "no")
+            self._on_disk.forget_kills_outlived()
 
     async def look_inside(self) -> Inside:
         pid = self._on_disk.pid() if self._on_disk else None
         if pid is None:
             return Inside()
         seen = await asyncio.to_thread(inside.look, pid)
-        if self.folder and self._on_disk and self._on_disk.pid():
-            with contextlib.suppress(OSError):  # it has outlived that kill
-                (self.folder / "oom").unlink()
         oom_kills, pids_refused = usage.limit_events(self.id, pid)
         return replace(seen, oom_kills=oom_kills, pids_refused=pids_refused)
 

@@ -14,20 +14,38 @@ from .host import Host
 
 
 class OnDisk:
-    def __init__(self, host: Host, name: str, container_id: str) -> None:
+    def __init__(self, host: Host, name: str, container_id: str, folder: Path | None) -> None:
+        """`folder` is where podman was started, if the container has a memory limit."""
         store = host.info.get("store", {})
         own = f"{store.get('graphDriverName')}-containers/{container_id}/userdata"
         self._name, self._id = name, container_id
         self._pid_file = Path(str(store.get("runRoot")), own, "pidfile")
         self._first_pid = read_if_there(self._pid_file)
         self.is_visible = self.pid() is not None
-        self._layers = _layers(name, Path(str(store.get("graphRoot")), own))
+        userdata = Path(str(store.get("graphRoot")), own)
+        self._layers = _layers(name, userdata)
+        # Its monitor notes an out-of-memory kill in one of these, depending on its version.
+        self._oom_notes = [folder / "oom", userdata / "oom"] if folder else []
+        self._has_outlived_a_kill = False
 
     def pid(self) -> int | None:
         """Of its first process. None once that has begun to exit, or if we cannot see it."""
         pid = read_if_there(self._pid_file).strip()
         is_its_own = pid.isdigit() and self._id in read_if_there(f"/proc/{pid}/mountinfo")
         return int(pid) if is_its_own else None
+
+    def forget_kills_outlived(self) -> None:
+        """So that they explain no later death."""
+        for note in self._oom_notes:
+            if note.exists() and self.pid():
+                with contextlib.suppress(OSError):
+                    note.unlink()
+                    self._has_outlived_a_kill = True
+
+    def ran_out_of_memory(self, *, podman_says: bool) -> bool:
+        """Podman 4 never says so, and Podman 5 does ever after."""
+        is_noted = any(note.exists() for note in self._oom_notes)
+        return is_noted or (podman_says and not self._has_outlived_a_kill)
 
     def require_intact(self, *, restarts_itself: bool) -> None:
         self._layers.require_intact()

@@ -15,6 +15,7 @@ from typing import Any
 from ...._errors import EngineError, host_errors
 from ...._model.engine import LOGIN_SHELL, Progress, Stream
 from ...._runtime import reaper
+from ...._runtime.logs import warn_once
 from ...._runtime.processes import Result
 from ...._runtime.redact import redact
 from ...._runtime.spawning import socket_pair
@@ -159,7 +160,10 @@ class Podman(Runner):
                 if not await client.exits_within(_CLIENT_EXIT_WAIT):
                     return ""
                 fault = fault_of_stream(await client.result(), user, direct=direct)
-                return "" if _KILLED_AS_IT_JOINED.search(fault) else fault
+                if not _KILLED_AS_IT_JOINED.search(fault):
+                    return fault
+                warn_once(f"A new process died as it joined {container}: {fault}")
+                return ""
             finally:
                 await client.end()
 
