@@ -20,6 +20,7 @@ from packaging.tags import sys_tags
 SOURCES = Path(__file__).parent / "src" / "dash_sandboxes" / "_guest"
 ARCHITECTURES = ("x86_64", "aarch64")
 FLAGS = ["-std=c11", "-O2", "-Wall", "-Wextra", "-Werror", "-static", "-s"]
+LIBRARIES = ["-lrt", "-lpthread"]  # where glibc before 2.34 keeps timer_create, and what that calls
 # Bounded, because each release of its compiler may bring new warnings, which are errors here.
 ZIG = "ziglang>=0.14,<0.18"
 
@@ -31,40 +32,43 @@ def release_architecture():
     return architecture
 
 
+def compile_guest(compiler):
+    with tempfile.TemporaryDirectory() as folder:
+        binary = Path(folder, "guest")
+        sources = sorted(SOURCES.glob("*.c"))
+        subprocess.run([*compiler, *FLAGS, *sources, *LIBRARIES, "-o", binary], check=True)
+        return binary.read_bytes()
+
+
 @functools.cache
-def system_compiler():
-    """The C compiler, if it makes static programs that run on Linux here."""
+def native_guest():
+    """The guest from this machine's C compiler, if there is one and it can build the guest."""
     if sys.platform != "linux" or release_architecture():
         return None
-    compiler = shlex.split(os.environ.get("CC") or "cc")
-    probe = b"#include <sys/prctl.h>\nint main(void) { return 0; }\n"
-    argv = [*compiler, *FLAGS, "-x", "c", "-", "-o"]
-    with tempfile.TemporaryDirectory() as folder:
-        try:
-            subprocess.run([*argv, f"{folder}/probe"], input=probe, capture_output=True, check=True)
-        except (OSError, subprocess.CalledProcessError):
-            return None
-    return compiler
+    try:
+        return compile_guest(shlex.split(os.environ.get("CC") or "cc"))
+    except (OSError, subprocess.CalledProcessError):
+        print("The C compiler cannot build the guest, so Zig's will.", file=sys.stderr)
+        return None
 
 
-def compilers():
-    """The command that compiles for each architecture we are to carry."""
-    if compiler := system_compiler():
-        return {platform.machine(): compiler}
+def guests():
+    """The guest for each architecture we are to carry."""
+    if guest := native_guest():
+        return {platform.machine(): guest}
     zig = [sys.executable, "-m", "ziglang", "cc", "-target"]
     native = sys.platform == "linux" and not release_architecture()
     wanted = [platform.machine()] if native else ARCHITECTURES
-    return {architecture: [*zig, f"{architecture}-linux-musl"] for architecture in wanted}
+    return {each: compile_guest([*zig, f"{each}-linux-musl"]) for each in wanted}
 
 
 def compile_guests(folder):
     folder.mkdir(exist_ok=True)
-    for architecture, compiler in compilers().items():
+    for architecture, guest in guests().items():
         # Renamed into place, because a running process may be reading the old one.
         with tempfile.TemporaryDirectory(dir=folder) as partial:
             binary = Path(partial, f"guest-{architecture}")
-            sources = sorted(SOURCES.glob("*.c"))
-            subprocess.run([*compiler, *FLAGS, *sources, "-o", binary], check=True)
+            binary.write_bytes(guest)
             binary.chmod(0o755)
             binary.replace(folder / binary.name)
 
@@ -77,7 +81,7 @@ def platform_tag():
 
 class GuestHook(BuildHookInterface):
     def dependencies(self):
-        return [] if system_compiler() else [ZIG]
+        return [] if native_guest() else [ZIG]
 
     def initialize(self, version, build_data):
         if version == "editable":

@@ -16,6 +16,8 @@ pytestmark = pytest.mark.online
 UV = Path(sys.executable).with_name("uv")
 GUESTS = "dash_sandboxes/_guest/bin/"
 ELF_MACHINES = {"x86_64": 62, "aarch64": 183}
+# A guest that lacks it came from the fetched compiler, which links musl.
+GLIBC_MARK = b"GLIBC_TUNABLES"
 
 
 @pytest.fixture(scope="module")
@@ -41,6 +43,14 @@ def guests_in(wheel):
     with zipfile.ZipFile(wheel) as archive:
         names = [name for name in archive.namelist() if name.startswith(GUESTS)]
         return {name.removeprefix(GUESTS + "guest-"): archive.read(name) for name in names}
+
+
+def runnable_guest(wheel, folder):
+    (guest,) = guests_in(wheel).values()
+    (folder / "guest").write_bytes(guest)
+    (folder / "guest").chmod(0o755)
+    assert support.run(folder / "guest", "init", "--", "echo", "ran").stdout == "ran\n"
+    return guest
 
 
 def install_and_score(requirement, folder):
@@ -95,7 +105,24 @@ def test_an_install_from_git_runs_an_eval(sdist, tmp_path):
 
 def test_the_guest_compiles_where_the_compiler_fortifies_by_default(sdist, tmp_path):
     # Ubuntu's does, and then warns of more.
-    assert guests_in(build_wheel(sdist, tmp_path, CC="cc -U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=3"))
+    wheel = build_wheel(sdist, tmp_path, CC="cc -U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=3")
+
+    assert GLIBC_MARK in runnable_guest(wheel, tmp_path)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="the old C library is for x86_64")
+def test_the_guest_compiles_with_a_glibc_before_2_34(sdist, tmp_path):
+    compiler = support.conda_tool("old-glibc", "x86_64-conda-linux-gnu-gcc")
+
+    assert GLIBC_MARK in runnable_guest(build_wheel(sdist, tmp_path, CC=compiler), tmp_path)
+
+
+@pytest.mark.slow
+def test_a_compiler_that_fails_only_on_the_guest_gives_way_to_a_fetched_one(sdist, tmp_path):
+    wheel = build_wheel(sdist, tmp_path, CC="cc -Dtimer_create=not_in_this_libc")
+
+    assert GLIBC_MARK not in runnable_guest(wheel, tmp_path)
 
 
 @pytest.mark.slow
