@@ -17,6 +17,12 @@ digest() { cat "$@" | cksum | cut -d' ' -f1; }
 # What an installation depends on: pyproject.toml, but for the linters' and tests' settings.
 project_digest() { sed '/^\[tool\.ruff\]/,$d' "$ROOT/pyproject.toml" | digest -; }
 
+# mount_small_disk SCRATCH: for the tests that fill a disk.
+mount_small_disk() {
+    mkdir "$1/small-disk"
+    mount -t tmpfs -o size=96m,nr_inodes=20k,mode=1777 tmpfs "$1/small-disk"
+}
+
 # once NAME KEY COMMAND...: run COMMAND unless it has already succeeded with this KEY.
 once() {
     local stamp=$DASH_DEV_CACHE/stamps/$1 key=$2

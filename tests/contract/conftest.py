@@ -8,15 +8,16 @@ import pytest
 
 from tests import support
 from tests.clusters import helpers as cluster
-from tests.contract.engines import ENGINES
+from tests.contract.engines import ENGINES, ENGINES_IN_THE_VM
 from tests.contract.images import write_archive
+from tests.support import vm
 
 
 def is_on_the_cluster():
     return os.environ.get("SLURM_CONF") == str(support.require_isolated() / "slurm" / "slurm.conf")
 
 
-@pytest.fixture(scope="session", params=ENGINES)
+@pytest.fixture(scope="session", params=ENGINES_IN_THE_VM if vm.SESSION else ENGINES)
 def engine(request):
     return request.param
 
@@ -55,13 +56,25 @@ def compose(engine, image, tmp_path):
 
 def leftovers():
     """What the engines themselves still have, found without our code."""
+    if vm.SESSION:
+        return support.leftovers() | support.apptainer_leftovers()
     return support.leftovers() | (cluster.leftovers() if is_on_the_cluster() else set())
 
 
+@pytest.fixture(scope="module")
+def already_there():
+    """Listed once, since listing is slow in the virtual machine."""
+    return leftovers()
+
+
 @pytest.fixture(autouse=True)
-def leaves_nothing(request):
+def leaves_nothing(request, already_there):
     if request.node.get_closest_marker("clusters") and not is_on_the_cluster():
         pytest.fail("Run this through scripts/cluster, or with `make test-clusters`.")
-    before = leftovers()
     yield
-    support.wait_until(lambda: leftovers() <= before, interval=0.2)
+    try:
+        support.wait_until(lambda: leftovers() <= already_there, interval=0.2)
+    except AssertionError:
+        left = leftovers() - already_there
+        already_there |= left  # so that only this test fails for them
+        pytest.fail(f"Left behind: {sorted(left)}")

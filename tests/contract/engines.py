@@ -43,3 +43,9 @@ ENGINES = [
         marks=[CLUSTER, pytest.mark.slow],
     ),
 ]
+
+# The virtual machine runs these as an ordinary user, and has no Slurm.
+ENGINES_IN_THE_VM = [
+    pytest.param(Engine(PodmanConfig, in_podmans_store), id="rootless-podman"),
+    pytest.param(Engine(ApptainerConfig, as_an_archive), id="apptainer"),
+]

@@ -18,6 +18,7 @@ from dash_sandboxes._model.configs import PodmanConfig
 from dash_sandboxes._model.project import Build, Project, Service
 from dash_sandboxes._runtime.loop import call
 from tests import support
+from tests.support import vm
 
 
 def compose(text, folder=None):
@@ -111,3 +112,6 @@ def build_project(folder, dockerfile, **build):
 KIND = os.environ.get("DASH_TEST_PODMAN", "rootful" if os.geteuid() == 0 else "rootless")
 local = pytest.mark.skipif("remote" in KIND, reason="a server takes no settings from its client")
 rootful = pytest.mark.skipif("rootless" in KIND, reason="needs cgroups or networks of root's")
+# The virtual machine gives an ordinary user networks, and with a login session cgroups too.
+networked = pytest.mark.skipif("rootless" in KIND and not vm.SESSION, reason="needs networks")
+limited = pytest.mark.skipif("rootless" in KIND and vm.SESSION != "login", reason="needs cgroups")

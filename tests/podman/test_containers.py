@@ -19,11 +19,11 @@ from tests import support
 from tests.podman.support import (
     build_project,
     inspected,
+    limited,
     local,
     one_service,
     podman,
     prepared,
-    rootful,
     running,
     unique,
 )
@@ -57,7 +57,7 @@ async def test_a_container_knows_its_id(fields):
 
 
 @local
-@rootful
+@limited
 async def test_a_kill_is_blamed_on_memory_only_with_evidence():
     limits = Limits(memory=32 << 20, memory_swap=32 << 20)
     hog = "until [ -e /go ]; do sleep 0.05; done; exec dd if=/dev/zero of=/dev/null bs=96M count=1"
@@ -70,7 +70,7 @@ async def test_a_kill_is_blamed_on_memory_only_with_evidence():
             assert (await call(sample.container.state())).exhausted == expected
 
 
-@rootful
+@limited
 async def test_a_container_with_no_pids_left_says_so():
     async with running(one_service(limits=Limits(pids=30))) as sample:
         assert await sample.fails("for n in $(seq 40); do sleep 1d >/dev/null 2>&1 & done")

@@ -4,6 +4,7 @@ import dataclasses
 import inspect
 import json
 import os
+import re
 import resource
 from pathlib import Path
 
@@ -22,6 +23,7 @@ from tests.podman.support import (
     compose,
     inspected,
     leftovers,
+    limited,
     local,
     one_service,
     podman,
@@ -30,6 +32,7 @@ from tests.podman.support import (
     running,
     unique,
 )
+from tests.support import vm
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 
@@ -121,7 +124,7 @@ async def box(tmp_path_factory):
         ("cat /proc/1/oom_score_adj", "100"),
         ("df -k /dev/shm /home | awk 'NR > 1 {print $2}'", "3072\n1024"),
         (
-            "ls /home; awk '/skel|home/ {print $2, $4 ~ /noexec/}' /proc/mounts | sort",
+            "ls /home; awk '$2 ~ /skel|home/ {print $2, $4 ~ /noexec/}' /proc/mounts | sort",
             "/etc/skel 1\n/home 0",
         ),
         ("head -c 3 /dev/nothing | wc -c", "3"),
@@ -188,12 +191,30 @@ async def test_namespaces_are_shared_on_request(box):
     assert not set(own.split()) & set((await box.out(show, on="borrower")).split())
 
 
-@rootful
-async def test_limits_reach_the_cgroup():
-    limits = Limits(
-        memory=64 << 20, memory_reservation=32 << 20, cpus=0.5, cpu_shares=512, cpuset="0", pids=50
-    )
-    async with running(one_service(limits=limits)) as sample:
+LIMITS = Limits(
+    memory=64 << 20, memory_reservation=32 << 20, cpus=0.5, cpu_shares=512, cpuset="0", pids=50
+)
+
+
+def not_enforced(caplog):
+    """The keys that a warning names, once for each warning."""
+    return sorted(re.findall(r"`(\w+)` is not enforced", "\n".join(caplog.messages)))
+
+
+@pytest.mark.skipif(vm.SESSION != "batch", reason="needs a user with no login session")
+async def test_with_no_session_each_limit_gives_one_warning(caplog):
+    async with running(one_service(limits=LIMITS)) as sample:
+        await sample.out("true")
+    keys = ["cpu_shares", "cpus", "cpuset", "mem_limit", "mem_reservation", "pids_limit"]
+    assert not_enforced(caplog) == keys
+    assert "loginctl enable-linger" in caplog.text
+
+
+@limited
+async def test_limits_reach_the_cgroup(caplog):
+    async with running(one_service(limits=LIMITS)) as sample:
+        # By default systemd lends a user every controller that we use but that one.
+        assert not_enforced(caplog) == (["cpuset"] if vm.SESSION == "login" else [])
 
         async def read(*files):
             return await sample.out(f"cd /sys/fs/cgroup; cat {' '.join(files)} 2>/dev/null; true")

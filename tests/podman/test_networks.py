@@ -17,15 +17,15 @@ from dash_sandboxes._runtime.loop import call
 from tests.podman.support import (
     compose,
     leftovers,
+    networked,
     one_service,
     podman,
     prepared,
-    rootful,
     running,
     unique,
 )
 
-pytestmark = [pytest.mark.asyncio(loop_scope="module"), rootful]
+pytestmark = [pytest.mark.asyncio(loop_scope="module"), networked]
 
 SERVE = "{image: BUSYBOX, command: httpd -f -p 80 -h /etc"
 TOPOLOGY = f"""

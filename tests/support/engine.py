@@ -1,4 +1,9 @@
-"""The bare podman CLI, for arranging a test and for checking the product from outside."""
+"""The bare engines, for arranging a test and for checking the product from outside."""
+
+import tempfile
+from pathlib import Path
+
+import psutil
 
 from tests.support.host import dev_cache, made_by_setup, require_isolated, run
 
@@ -32,3 +37,15 @@ def leftovers(cli=podman):
     }
     found = {f"{kind} {name}" for kind, done in listings.items() for name in done.stdout.split()}
     return found - {"network podman"}
+
+
+def apptainer_leftovers():
+    """Every instance, and every folder or record of one. Needs a pid namespace of our own."""
+    folders = Path(tempfile.gettempdir()).glob("dash-sandboxes-*/layer")
+    records = Path.home().glob(".local/state/dash-sandboxes/apptainer-*/*")
+    instances = {
+        f"instance {each.pid}"
+        for each in psutil.process_iter(["cmdline"])
+        if "Apptainer instance: " in " ".join(each.info["cmdline"] or ())
+    }
+    return instances | set(map(str, (*folders, *records)))
