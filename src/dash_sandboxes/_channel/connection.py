@@ -64,6 +64,7 @@ class Connection:
         self.owner = owner
         self.direct = stream.direct
         self.hello: Hello | None = None
+        self.refusal: int | None = None  # why it could not become its user
         self.room: Room | None = None
         # A fault ends the session. A verdict is only for the calls that were in flight.
         self.fault: EngineError | None = None
@@ -217,6 +218,9 @@ class Connection:
             exchange.receive(frame)
         elif not self.is_open:
             return
+        elif frame.type is ToHost.REFUSED and not self.hello:
+            (self.refusal,) = frame.numbers
+            self.close()
         elif (frame.type is ToHost.HELLO) != (self.hello is None):
             raise bad_frame(f"a {frame.type.name} frame out of turn")
         elif frame.type is ToHost.HELLO:

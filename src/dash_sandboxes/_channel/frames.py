@@ -50,6 +50,14 @@ class ToHost(enum.IntEnum):
     PONG = 11
     ROOM = 12  # under the root: free KiB, all KiB, free inodes, all inodes
     SIGNALLED = 13  # a signal that came from outside the sandbox
+    REFUSED = 14  # a key of `REFUSALS`, in place of HELLO
+
+
+REFUSALS = {
+    1: "no such user in /etc/passwd",
+    2: "no such group in /etc/group",
+    3: "its ids are not among those that /etc/subuid and /etc/subgid give this account",
+}
 
 
 class Stage(enum.IntEnum):
@@ -90,6 +98,7 @@ NUMBERS: Mapping[ToHost, tuple[range, ...]] = {
     ToHost.PONG: (),
     ToHost.ROOM: (_ANY,) * 4,
     ToHost.SIGNALLED: (range(1, 16),),
+    ToHost.REFUSED: (range(1, len(REFUSALS) + 1),),
 }
 _TYPES = {kind.value: kind for kind in ToHost}
 _LAYOUTS = [struct.Struct(f"<{count}I") for count in range(6)]

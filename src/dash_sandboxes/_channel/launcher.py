@@ -9,6 +9,7 @@ from .._model.engine import Container
 from .._runtime.logs import warn_once
 from .._runtime.tasks import finish_all
 from .connection import Connection
+from .frames import REFUSALS
 from .judge import Judge, Loss
 
 # Counted a second at a time, so that a pause of this process uses up none of them.
@@ -86,6 +87,12 @@ class Launcher:
         guest.close()
         reason = await guest.wait_closed()
         self.guests.discard(guest)
+        if guest.refusal:
+            who = f"user {user!r}" if user else "its own user"
+            reason = UnknownUserError(
+                f"The sandbox cannot run commands as {who}: {REFUSALS[guest.refusal]}.",
+                remedy="Name a user in the image's /etc/passwd, or a numeric id that it can have.",
+            )
         return Loss(reason or guest.fault or "", guest.direct, went_silent)
 
     async def _wait_for(self, guest: Connection, seconds: int) -> None:

@@ -27,8 +27,9 @@ enum {
 enum to_guest { START = 1, INPUT, END_INPUT, GRANT, SIGNAL, STOP, LISTEN, CLOSE, PING, TIME_LIMIT };
 enum to_host {
     HELLO = 1, STARTED, STDOUT, STDERR, TAKEN, EXITED, FAILED, STALE, ACCEPTED, END_OUTPUT, PONG,
-    ROOM, SIGNALLED,
+    ROOM, SIGNALLED, REFUSED,
 };
+enum refusal { NOT_REFUSED, NO_SUCH_USER, NO_SUCH_GROUP, NO_SUCH_IDS };
 enum stage { STAGE_FORK = 1, STAGE_CHDIR, STAGE_EXEC, STAGE_FILE, STAGE_SOCKET };
 enum operation {
     OP_EXEC = 1, OP_READ, OP_WRITE, OP_STAT, OP_LIST, OP_MAKE_DIRS, OP_REMOVE, OP_RENAME,
@@ -61,7 +62,7 @@ int exit_code(int wait_status);
 bool is_ending_from_outside(int signal, int code, pid_t sender);
 
 /* user.c */
-void become(const char *spec);
+enum refusal become(const char *spec);
 
 /* init.c */
 int run_init(char **command);

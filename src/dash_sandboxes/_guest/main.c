@@ -53,6 +53,14 @@ static void shorten_title(int argc, char **argv) {
     for (int i = 1; i < argc; i++) argv[i] -= cut;
 }
 
+/* On the channel, because an engine may keep neither our stderr nor our exit code. */
+static int refuse(int fd, bool escaped, enum refusal why) {
+    channel_open(fd, escaped);
+    SEND(0, REFUSED, why);
+    channel_flush();
+    return 0;
+}
+
 int main(int argc, char **argv) {
     /* Blocking is as good as ignoring, and a child undoes it in one call. */
     block_signals(true);
@@ -61,16 +69,18 @@ int main(int argc, char **argv) {
     if (argc < 2) die(USAGE);
     shorten_title(argc, argv);
     char *arguments = argv[1], *end = strchr(argv[argc - 1], 0);
+    enum refusal refusal = NOT_REFUSED;
     if (argc >= 3 && !strcmp(argv[1], "as")) {
-        become(argv[2]);
+        refusal = become(argv[2]);
         argc -= 2, argv += 2;
     }
     if (argc >= 3 && !strcmp(argv[1], "serve")) {
         int fd = atoi(argv[2]);
         bool escaped = argc > 3 && !strcmp(argv[3], "escaped");
         memset(arguments, 0, (size_t)(end - arguments)); /* agents run `pkill -9 -f serve` */
-        return serve(fd, escaped);
+        return refusal ? refuse(fd, escaped, refusal) : serve(fd, escaped);
     }
+    if (refusal) die("cannot become that user");
     if (argc >= 2 && !strcmp(argv[1], "init"))
         return run_init(argv + (argc > 2 && !strcmp(argv[2], "--") ? 3 : 2));
     die(USAGE);

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import psutil
 
-from ..._errors import EngineError, StartupError, UnknownUserError, host_errors
+from ..._errors import EngineError, StartupError, host_errors
 from ..._model.engine import Access, ContainerState, Stream
 from ..._model.evidence import Inside, Machine
 from ..._model.plan import ContainerSpec, is_root
@@ -28,7 +28,6 @@ from .image import UnpackedImage
 
 # Apptainer runs the scripts in these for every process that joins.
 _OWN_FOLDERS = tuple(f"/.singularity.d/{name}" for name in ("", "actions", "env", "dash-sandboxes"))
-_UNKNOWN_USER = 67  # the guest's exit code
 _MAKE_FOLDER_FOR = 'test -d "$1" || { mkdir -p "$1" && chown "$2" "$1"; }'
 
 
@@ -144,8 +143,6 @@ class Instance:
             said = redact(end_of_log(log))
             with contextlib.suppress(OSError):
                 log.unlink()
-            if child.returncode == _UNKNOWN_USER:
-                raise UnknownUserError(f"The sandbox cannot run as user {user!r}: {said}.")
             return said
 
         return Stream(socket=ours, finish=finish, direct=True)

@@ -11,6 +11,7 @@ from ..._model.engine import Access, ContainerState, PublishedPort, Stats, Strea
 from ..._model.evidence import Inside, Machine
 from ..._model.images import Snapshot
 from ..._model.plan import ContainerSpec
+from ..._runtime.logs import warn_once
 from .. import inside
 from . import networks, usage
 from .client import Podman
@@ -44,7 +45,16 @@ class PodmanContainer:
 
     async def open_stream(self, user: str | None, *, stdio: bool = False) -> Stream:
         direct = self.store.host.passes_descriptors and not stdio
-        return await Podman().open_stream(self.name, self.guest_path, user, direct=direct)
+        # `podman exec` would leave out the primary group, and for a named user `group_add` too.
+        if not self.is_attached and (identity := self.spec.identity(user)):
+            guest = (self.guest_path, "as", identity)
+            return await Podman().open_stream(self.name, guest, "0:0", direct=direct)
+        if user and self.spec.service.group_add:
+            warn_once(
+                f"`group_add` of service {self.spec.service.name!r} does not reach commands that "
+                "name another user: under Podman that needs the capabilities SETUID and SETGID."
+            )
+        return await Podman().open_stream(self.name, [self.guest_path], user, direct=direct)
 
     async def state(self) -> ContainerState:
         details = await self._inspect_once_settled()

@@ -137,16 +137,16 @@ class Podman(Runner):
         return "\n".join(result.stdout.rstrip().splitlines()[-_LOG_LINES:]) if result.ok else ""
 
     async def open_stream(
-        self, container: str, guest: str, user: str | None, *, direct: bool
+        self, container: str, guest: Sequence[str], user: str | None, *, direct: bool
     ) -> Stream:
-        """Start the program `guest`, on a socket of its own if `direct`, and else on stdio."""
+        """Start the command `guest`, on a socket of its own if `direct`, and else on stdio."""
         args = ["exec", "--workdir=/", *([f"--user={user}"] if user else [])]
         if direct:
-            args += ["--detach", "--preserve-fds=1", container, guest, "serve", "3"]
+            args += ["--detach", "--preserve-fds=1", container, *guest, "serve", "3"]
         else:
             # Podman holds back a lone detach key, and a remote one always has one: name ours.
             args += ["--interactive", "--detach-keys=ctrl-p,ctrl-q", container]
-            args += [guest, "serve", "0", "escaped"]
+            args += [*guest, "serve", "0", "escaped"]
         ours, theirs = socket_pair()
         with theirs, contextlib.ExitStack() as on_failure:
             on_failure.callback(ours.close)
