@@ -106,13 +106,16 @@ _FOR_NONE = """
     pivot_root swapon swapoff kexec_load kexec_file_load migrate_pages move_pages
     sysfs ustat uselib _sysctl nfsservctl create_module query_module get_kernel_syms
     getpmsg putpmsg afs_syscall tuxcall security vserver
+    signal sigaction sigpending sigsuspend sgetmask ssetmask nice readdir bdflush vm86 vm86old
+    oldstat oldlstat oldfstat olduname oldolduname
+    break ftime gtty stty idle lock mpx prof profil ulimit
 """
 
 _NEW_NAMESPACE_FLAGS = (1 << 17, *(1 << bit for bit in range(25, 31)))
 _AF_ALG, _AF_VSOCK = 38, 40
 _PERSONAS = (0, 0x8, 0x20000, 0x20008)  # 32 bits, and a kernel that calls itself 2.6
 _ASK_PERSONA = 0xFFFF_FFFF
-_OTHER_PERSONA_FLAGS = tuple(1 << bit for bit in range(18, 28))
+_OTHER_PERSONA_FLAGS = tuple(1 << bit for bit in range(28) if 1 << bit not in _PERSONAS)
 _EPERM, _ENOSYS = 1, 38  # Linux's numbers, whatever system we are on
 ARCHITECTURES = {"amd64": ("X86_64", "X86", "X32"), "arm64": ("AARCH64", "ARM")}
 

@@ -106,8 +106,10 @@ def _first_process(spec: ContainerSpec[Image]) -> tuple[str, ...]:
 
 def _core_files(host: Host) -> dict[str, tuple[int, int]]:
     """Docker's daemon passes on no limit to their size, where a login has a soft one of 0."""
-    hard = resource.getrlimit(resource.RLIMIT_CORE)[1]
-    return {} if host.remote else {"core": (hard, hard)}
+    if host.remote:
+        return {}
+    size = -1 if limits._may_raise_limits(host) else resource.getrlimit(resource.RLIMIT_CORE)[1]
+    return {"core": (size, size)}
 
 
 def _read_only_flags(spec: ContainerSpec[Image], host: Host) -> list[str]:
