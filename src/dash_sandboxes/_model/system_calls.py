@@ -99,8 +99,6 @@ _WITH_CAPABILITY = {
     "SYS_TIME": "stime settimeofday clock_settime clock_settime64",
     "SYS_TTY_CONFIG": "vhangup",
 }
-# These fail with EPERM. One that is named nowhere fails with ENOSYS, as on a kernel that predates
-# it, so that a C library falls back to an older call.
 _FOR_NONE = """
     add_key request_key keyctl io_uring_setup io_uring_enter io_uring_register userfaultfd
     pivot_root swapon swapoff kexec_load kexec_file_load migrate_pages move_pages
@@ -120,8 +118,13 @@ _EPERM, _ENOSYS = 1, 38  # Linux's numbers, whatever system we are on
 ARCHITECTURES = {"amd64": ("X86_64", "X86", "X32"), "arm64": ("AARCH64", "ARM")}
 
 
-def seccomp_filter(capabilities: frozenset[str], architecture: str) -> dict[str, Any]:
-    """In the format of an OCI runtime's config."""
+def seccomp_filter(capabilities: frozenset[str], architecture: str, runtime: str) -> dict[str, Any]:
+    """In the format of an OCI runtime's config.
+
+    A call that is too new for the filter must fail with ENOSYS, so that a C library falls back to
+    an older one. runc sees to that by itself. It also compiles every rule at each start, so only
+    other runtimes get the rules that name what is refused.
+    """
     allowed, refused = set(_FOR_ALL.split()), set(_FOR_NONE.split())
     for capability, names in _WITH_CAPABILITY.items():
         (allowed if capability in capabilities else refused).update(names.split())
@@ -132,11 +135,12 @@ def seccomp_filter(capabilities: frozenset[str], architecture: str) -> dict[str,
         *_personality_rules(),
         *([_allow(["clone", "clone3"])] if "SYS_ADMIN" in capabilities else _clone_rules()),
     ]
+    otherwise = _EPERM if runtime == "runc" else _ENOSYS
     return {
         "defaultAction": "SCMP_ACT_ERRNO",
-        "defaultErrnoRet": _ENOSYS,
+        "defaultErrnoRet": otherwise,
         "architectures": [f"SCMP_ARCH_{name}" for name in ARCHITECTURES[architecture]],
-        "syscalls": rules,
+        "syscalls": [rule for rule in rules if rule.get("errnoRet") != otherwise],
     }
 
 
@@ -164,8 +168,9 @@ def _personality_rules() -> list[dict[str, Any]]:
 
 
 def _clone_rules() -> list[dict[str, Any]]:
-    """No new namespaces. A filter cannot see the flags of clone3, so that is left out."""
+    """No new namespaces. A filter cannot see the flags of clone3, so that must seem missing."""
     return [
+        _refuse(["clone3"]) | {"errnoRet": _ENOSYS},
         _allow(["clone"], _first_argument("MASKED_EQ", sum(_NEW_NAMESPACE_FLAGS), 0)),
         *(
             _refuse(["clone"], _first_argument("MASKED_EQ", flag, flag))

@@ -52,7 +52,8 @@ def capability_flags(spec: ContainerSpec[Image], host: Host) -> list[str]:
 def seccomp_flags(spec: ContainerSpec[Image], host: Host) -> list[str]:
     if not has_dockers_filter(spec.service, host):
         return []
-    rules = json.dumps(seccomp_filter(spec.capabilities, host.architecture))
+    runtime = Path(spec.service.runtime or host.runtime).name
+    rules = json.dumps(seccomp_filter(spec.capabilities, host.architecture, runtime))
     return [f"--security-opt=seccomp={cached_file('seccomp.json', rules)}"]
 
 
