@@ -152,17 +152,19 @@ async def test_every_user_has_the_groups_that_docker_exec_gives():
         for user, words in expected.items():
             assert await sample.out(f"echo $({GROUPS % 'self'}) $HOME", user=user) == words
         assert await sample.fails("ls /proc/$PPID/fd", user="agent")
-        with pytest.raises(UnknownUserError, match="no such group"):
+        with pytest.raises(UnknownUserError, match="agent:none"):
             await sample.run("true", user="agent:none")
         async with await sample.box.fork() as fork:
             assert (await fork.exec(GROUPS % 1)).stdout.strip() == "0 44 77 65534"
 
 
-async def test_a_group_that_podman_must_drop_gives_a_warning(caplog):
+async def test_with_no_capabilities_an_added_group_is_kept_or_gives_a_warning(caplog):
     async with running(one_service(group_add=("44",), cap_drop=("ALL",))) as sample:
-        assert (await sample.out(GROUPS % "self"), caplog.messages) == ("44", [])
-        assert await sample.out("id -u", user="agent") == "1000"
-    assert "`group_add` of service 'default' does not reach" in caplog.text
+        assert "44" in (await sample.out(GROUPS % "self")).split()
+        assert caplog.messages == []
+        is_kept = "44" in (await sample.out(GROUPS % "self", user="agent")).split()
+        assert is_kept == (sample.container.store.host.version >= (5, 5))
+    assert ("`group_add` of service 'default' does not reach" in caplog.text) != is_kept
 
 
 async def test_a_home_that_the_service_sets_is_every_users():

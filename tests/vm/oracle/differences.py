@@ -32,8 +32,8 @@ DIFFERENCES = [
     Difference(
         "Groups, without `SETUID` or `SETGID`",
         "A command has its primary group and those of `group_add`",
-        "The primary group is not repeated among the others, and a command that names another "
-        "user lacks those of `group_add`, with a warning",
+        "Before Podman 5.5, the primary group is not repeated among the others, and a command "
+        "that names another user lacks those of `group_add`, with a warning",
         [r"confined\.exec Groups: 0 44 77 -> 44 77", r"confined\.other Groups: 1000 44 77 -> 77"],
     ),
     Difference(

@@ -45,16 +45,22 @@ class PodmanContainer:
 
     async def open_stream(self, user: str | None, *, stdio: bool = False) -> Stream:
         direct = self.store.host.passes_descriptors and not stdio
-        # `podman exec` would leave out the primary group, and for a named user `group_add` too.
-        if not self.is_attached and (identity := self.spec.identity(user)):
+        if identity := self._identity_for_guest(user):
             guest = (self.guest_path, "as", identity)
             return await Podman().open_stream(self.name, guest, "0:0", direct=direct)
-        if user and self.spec.service.group_add:
-            warn_once(
-                f"`group_add` of service {self.spec.service.name!r} does not reach commands that "
-                "name another user: under Podman that needs the capabilities SETUID and SETGID."
-            )
         return await Podman().open_stream(self.name, [self.guest_path], user, direct=direct)
+
+    def _identity_for_guest(self, user: str | None) -> str | None:
+        """Before 5.5, `podman exec` drops the primary group, and for a named user `group_add`."""
+        if self.is_attached or self.store.host.version >= (5, 5):
+            return None
+        identity, service = self.spec.identity(user), self.spec.service
+        if user and service.group_add and not identity:
+            warn_once(
+                f"`group_add` of service {service.name!r} does not reach commands that name "
+                "another user. That needs Podman 5.5, or the capabilities SETUID and SETGID."
+            )
+        return identity
 
     async def state(self) -> ContainerState:
         details = await self._inspect_once_settled()
