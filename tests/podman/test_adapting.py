@@ -1,5 +1,6 @@
 """Podman as the host has it: one probe, the user's settings untouched, and limits that it lacks."""
 
+import contextlib
 import dataclasses
 import json
 import os
@@ -257,3 +258,37 @@ def test_commands_appear_in_inspects_trace_without_values(tmp_path, busybox_imag
     for words in ("run --detach", "exec ", "rm --force"):
         assert {each["event"] for each in records if words in each["detail"]} == {"enter", "exit"}
     assert "hunter2" not in dump
+
+
+LIMIT = """
+from inspect_ai import Task, eval
+from inspect_ai.dataset import Sample
+from dash_sandboxes._core.limit import Limit
+from tests.support import scripted_model
+
+real = Limit.take
+async def take(self, *args):
+    print("limit", self.limit)
+    await real(self, *args)
+Limit.take = take
+task = Task([Sample(input="x")], sandbox=("podman", config), model=scripted_model("ok"))
+eval(task, display="none")
+"""
+
+
+@pytest.mark.slow
+@local
+@rootful
+@pytest.mark.skipif((os.cpu_count() or 1) < 2, reason="the server must have fewer CPUs")
+def test_a_small_server_sets_the_default_number_of_sandboxes(busybox_image):
+    config = f"PodmanConfig(image={busybox_image!r}, memory='64m')"
+    program = f"from dash_sandboxes import PodmanConfig\nconfig = {config}{LIMIT}"
+    ours = os.sched_getaffinity(0)
+    with contextlib.ExitStack() as stack:
+        os.sched_setaffinity(0, [min(ours)])  # the server inherits it
+        try:
+            client = stack.enter_context(open_host("remote-4", busybox_image))
+        finally:
+            os.sched_setaffinity(0, ours)
+        done = client.run(sys.executable, "-c", program, env={"DASH_SANDBOXES_STRICT": "1"})
+    assert "limit 2\n" in done.stdout

@@ -71,8 +71,7 @@ def test_jobs_with_no_session_resolve_names_and_know_whose_name_server_it_is():
         assert second.ask(LOOK_UP)["code"] == 0
         first.end()
         lost = second.ask(LOOK_UP)
-        print(lost)
-        assert lost.get("code") != 0
+        assert (lost.get("error"), "lost its network" in str(lost)) == ("EngineError", True), lost
 
 
 def test_a_limit_follows_the_users_manager_as_it_comes_and_goes():

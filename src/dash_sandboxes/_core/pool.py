@@ -50,6 +50,10 @@ class Pool:
         self._live[sandbox], self._latest = None, sandbox
         return sandbox
 
+    def lower_default_limit(self, limit: int) -> None:
+        if self._limit:
+            self._limit.lower_default(limit)
+
     async def release(self, sandbox: RunningSandbox) -> None:
         """Remove it: where the next sample cannot tell, without making this one wait."""
         await shielded(self._release(sandbox))

@@ -63,15 +63,18 @@ class ContainerEnvironment(Environment):
         from .._core.deployed import prepare
         from .._engines import open_engine
         from .._loading.resolve import as_config, resolve_before_samples
+        from .._model.engine import Remote
         from .run import build_mode
 
-        await cls._own_pool()  # so that its limit can be changed while images are fetched
+        pool = await cls._own_pool()  # so that its limit can be changed while images are fetched
         with as_prerequisite():
             source = cls._source(config)
             if resolved := resolve_before_samples(source, cls.config_type):
-                await call(prepare(resolved, build_mode(), display.say))
+                engine, _ = await call(prepare(resolved, build_mode(), display.say))
             else:
-                await call(open_engine(as_config(source, cls.config_type)))
+                engine = await call(open_engine(as_config(source, cls.config_type)))
+        if isinstance(engine, Remote) and engine.server_cpus:
+            pool.lower_default_limit(2 * engine.server_cpus)
 
     @classmethod
     async def sample_init(

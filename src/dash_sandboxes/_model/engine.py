@@ -176,6 +176,15 @@ class Snapshotting(Protocol):
 
 
 @runtime_checkable
+class Remote(Protocol):
+    """An engine whose containers may all run on one other machine."""
+
+    @property
+    def server_cpus(self) -> int | None:
+        """None if they run here."""
+
+
+@runtime_checkable
 class SnapshotStore(Protocol):
     async def snapshots(self) -> list[Snapshot]: ...
 

@@ -1,6 +1,7 @@
 """One started container."""
 
 import asyncio
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from ..._model.images import Snapshot
 from ..._model.plan import ContainerSpec
 from ..._runtime.logs import warn_once
 from .. import inside
-from . import networks, usage
+from . import network_helpers, networks, usage
 from .client import Podman
 from .client.commands import shell_command
 from .image_store import ImageStore
@@ -37,6 +38,8 @@ class PodmanContainer:
     is_attached: bool = False
     # The folder that podman was started in, where its monitor notes an out-of-memory kill.
     folder: Path | None = None
+    # The pids of programs that serve its network, and that will end with another job.
+    borrowed_helpers: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         host = self.store.host
@@ -134,6 +137,7 @@ class PodmanContainer:
         if self._on_disk and not self.is_attached:  # its owner may restart or remove it
             self._on_disk.require_intact(restarts_itself=self.spec.service.restart != "no")
             self._on_disk.forget_kills_outlived()
+        network_helpers.require_alive(self.borrowed_helpers)
 
     async def look_inside(self) -> Inside:
         pid = self._on_disk.pid() if self._on_disk else None

@@ -129,8 +129,7 @@ class PodmanDeployment:
                 remedy=_remedy(failure),
             ) from error
         await limits_in_force.confirm(self._host, container_id, spec.service.limits)
-        if self._plan.project.networks or self._plan.network_flags:
-            network_helpers.borrowed(self._host)
+        has_network = bool(self._plan.project.networks or self._plan.network_flags)
         return PodmanContainer(
             name=name,
             id=container_id,
@@ -138,6 +137,7 @@ class PodmanDeployment:
             lacks_working_dir=arguments.guest_makes_working_dir(spec),
             store=self._store,
             folder=folder,
+            borrowed_helpers=network_helpers.borrowed(self._host) if has_network else (),
         )
 
     def _own_folder(self, service: Service) -> Path | None:
