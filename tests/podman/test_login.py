@@ -155,14 +155,11 @@ def test_network_helpers_that_another_job_will_take_with_it(theirs, ours, dies):
 KEYS = """
 import pathlib
 from dash_sandboxes import SyncSandbox
-def keys():
-    lines = pathlib.Path("/proc/keys").read_text().splitlines()
-    return {line.split()[0] for line in lines if "_ses." in line}
 service = {"image": "%s", "command": "sleep 1d", "init": True, "network_mode": "none"}
 for options in ([], ["seccomp=unconfined"]):
-    before = keys()
-    with SyncSandbox({"services": {"default": service | {"security_opt": options}}}):
-        print(len(keys() - before))
+    with SyncSandbox({"services": {"default": service | {"security_opt": options}}}) as box:
+        name = box._running.services["default"].container.id  # the runtime names a keyring so
+        print(pathlib.Path("/proc/keys").read_text().count(name))
 """
 
 
