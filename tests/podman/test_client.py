@@ -48,6 +48,7 @@ MESSAGES = [
     (Cause.NO_KEYS_LEFT, "crun: create keyring `1f`: Disk quota exceeded: OCI runtime error"),
     (Cause.NO_KEYS_LEFT, "unable to create session key: disk quota exceeded"),
     (Cause.NO_TUN_DEVICE, 'slirp4netns failed: "open(\\"/dev/net/tun\\"): Permission denied'),
+    (Cause.STALE_NAMES, "aardvark-dns failed to start: a\nCannot assign requested address"),
     (Cause.NO_LABELS, "lsetxattr /home/a/data: operation not supported"),
     # A broken store or a registry's refusal must not pass for one of those.
     (None, "open /var/lib/containers/storage/storage.lock: no such file or directory"),

@@ -26,6 +26,8 @@ def main():
             answer = {"error": type(error).__name__, "message": str(error)}
         print(json.dumps(answer | {"warnings": warnings}), flush=True)
         warnings.clear()
+    if box:
+        box.stop()
 
 
 if __name__ == "__main__":

@@ -62,6 +62,15 @@ def doctor(place):
     return done.returncode, {check["name"]: check for check in json.loads(done.stdout)["checks"]}
 
 
+def test_doctor_passes_with_no_session_and_says_what_that_costs():
+    code, found = doctor("batch")
+    unwell = {name: each["status"] for name, each in found.items() if each["status"] != "ok"}
+    for name in ("machine", "storage"):  # the virtual machine is small
+        unwell.pop(name, None)
+    assert unwell == {"cgroups": "warn", "login session": "warn", "memory limit": "skip"}
+    assert code == 0
+
+
 def test_jobs_with_no_session_resolve_names_and_know_whose_name_server_it_is():
     with job("batch", session_variables("batch")) as first, job("batch") as second:
         assert first.ask(alone(SERVICE)) == {"warnings": []}
@@ -104,16 +113,6 @@ def test_with_a_login_what_rootless_podman_cannot_do_is_named(tmp_path):
         assert f"cannot read {tmp_path}/key" in warning
         assert own.ask("cat /key")["code"] == 1
         assert "host port of 1024 or more" in own.ask(alone(SERVICE, ports=["80:80"]))["message"]
-
-
-def test_doctor_passes_with_no_session_and_says_what_that_costs():
-    code, found = doctor("batch")
-    unwell = {name: each["status"] for name, each in found.items() if each["status"] != "ok"}
-    print(unwell)
-    for name in ("machine", "storage"):  # the virtual machine is small
-        unwell.pop(name, None)
-    assert unwell == {"cgroups": "warn", "login session": "warn", "memory limit": "skip"}
-    assert code == 0
 
 
 def test_a_logout_is_foreseen_and_fails_the_call_in_flight():

@@ -142,9 +142,9 @@ def cgroups(host: Host) -> Check:
 
 def machine(host: Host) -> Check:
     cpus, memory = host.info["host"]["cpus"], host.info["host"]["memTotal"] / _GIB
-    detail = f"{cpus} CPUs and {memory:.1f} GiB of memory"
+    detail = f"{cpus} CPU{'s' * (cpus != 1)} and {memory:.1f} GiB of memory"
     # Two sandboxes run for each CPU. The kernel keeps about a tenth of the memory for itself.
-    if memory >= 0.85 * max(4, cpus):
+    if memory >= 0.85 * max(3, cpus):
         return Check("machine", "ok", detail)
     fix = "Lower --max-sandboxes."
     if host.remote:

@@ -45,6 +45,10 @@ _REMEDIES = {
         "administrator to raise the sysctls kernel.keys.maxkeys and kernel.keys.maxbytes."
     ),
     Cause.NO_TUN_DEVICE: network_helpers.TUN_FIX,
+    Cause.STALE_NAMES: (
+        "The name server still lists the networks of containers that were killed, as at the end "
+        "of a job. Remove those with `dash-sandboxes clean` or `podman rm`, and run again."
+    ),
     Cause.NO_LABELS: (
         "That file system cannot hold SELinux labels. Remove `z` or `Z` from the mount, or move "
         "the files to a local disk."

@@ -46,6 +46,7 @@ class Cause(enum.Enum):
     PRIVILEGED_PORT = r"cannot expose privileged port|bind port \d+ \(Permission denied"
     NO_KEYS_LEFT = "(keyring|session key).*quota exceeded"
     NO_TUN_DEVICE = "/dev/net/tun"
+    STALE_NAMES = "(?s)aardvark-dns failed to start.*cannot assign requested address"
     NO_LABELS = "setxattr.*operation not supported"
     NO_SUCH_CPUS = "requested CPUs are not available"
 
