@@ -144,7 +144,7 @@ def test_the_other_providers_say_what_is_missing(provider):
     first, *others = found.values()
     assert (first, set(others) - {"skip"}) == ("fail", set())
     if provider != "bridge":
-        assert list(found) == list(getattr(engine_module(provider, "checks"), "NAMES", found))
+        assert list(found) == list(engine_module(provider, "checks").NAMES)
 
 
 @pytest.fixture(scope="module")
