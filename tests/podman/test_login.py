@@ -158,7 +158,7 @@ from dash_sandboxes import SyncSandbox
 service = {"image": "%s", "command": "sleep 1d", "init": True, "network_mode": "none"}
 for options in ([], ["seccomp=unconfined"]):
     with SyncSandbox({"services": {"default": service | {"security_opt": options}}}) as box:
-        name = box._running.services["default"].container.id  # the runtime names a keyring so
+        name = box._async._running.services["default"].container.id  # and its keyring's
         print(pathlib.Path("/proc/keys").read_text().count(name))
 """
 
