@@ -279,7 +279,7 @@ def test_apparmor_keeps_a_podman_with_no_profile_from_user_namespaces(monkeypatc
     (tmp_path / "podman").write_text(
         "profile podman /usr/bin/podman flags=(unconfined) { userns, }"
     )
-    monkeypatch.setattr(obstacles, "SYSCTLS", tmp_path)
+    monkeypatch.setattr("dash_sandboxes._engines.sysctls.FOLDER", tmp_path)
     monkeypatch.setattr(obstacles, "PROFILES", tmp_path)
     monkeypatch.setattr(shutil, "which", lambda _: "/usr/bin/podman")
     assert obstacles.user_namespaces() is None

@@ -54,7 +54,7 @@ def mount(monkeypatch):
 
 @pytest.fixture
 def sysctl(monkeypatch, tmp_path):
-    monkeypatch.setattr(switches, "_SETTINGS", tmp_path / "sys")
+    monkeypatch.setattr("dash_sandboxes._engines.sysctls.FOLDER", tmp_path / "sys")
 
     def write(name, value):
         (file := tmp_path.joinpath("sys", *name.split("."))).parent.mkdir(parents=True)

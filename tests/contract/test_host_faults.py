@@ -110,6 +110,7 @@ def test_an_image_that_is_deleted_under_a_sandbox(engine, archive, store):  # no
         child.stdout.readline()
         (shell,) = [*store.glob("podman/overlay/*/diff/bin/sh"), *cache.glob("**/rootfs/bin/sh")]
         # All but the home of the image's other user, which is not ours to delete.
+        shell.parents[1].chmod(0o755)
         support.run("rm", "-rf", shell.parents[1], check=False)
         child.communicate("\n")
     assert child.returncode == 0

@@ -2,17 +2,14 @@
 
 import os
 import re
-from pathlib import Path
 
-from ..._runtime.paths import read_if_there
+from ..sysctls import APPARMOR, sysctl
 
-APPARMOR = "kernel.apparmor_restrict_unprivileged_userns"
 APPARMOR_REMEDY = (
     "Install Apptainer from its .deb package: that brings the AppArmor profile which conda's and "
     f"other builds lack. Or ask an administrator to set the sysctl {APPARMOR} to 0."
 )
 
-_SETTINGS = Path("/proc/sys")
 _NETWORKS = "user.max_net_namespaces"
 _NEEDED = (
     "kernel.unprivileged_userns_clone",
@@ -21,17 +18,13 @@ _NEEDED = (
 )
 
 
-def _value(name: str) -> str:
-    return read_if_there(_SETTINGS.joinpath(*name.split("."))).strip()
-
-
 def switched_off() -> list[str]:
     needed = [name for name in _NEEDED if os.geteuid() or "unprivileged" not in name]
-    return [name for name in needed if _value(name) == "0"]
+    return [name for name in needed if sysctl(name) == "0"]
 
 
 def apparmor_restricts() -> bool:
-    return os.geteuid() != 0 and _value(APPARMOR) == "1"
+    return os.geteuid() != 0 and sysctl(APPARMOR) == "1"
 
 
 def remedy_for(name: str) -> str:

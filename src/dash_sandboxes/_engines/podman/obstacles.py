@@ -8,12 +8,11 @@ from pathlib import Path
 
 from ..._model.checks import Check
 from ..._runtime.paths import read_if_there
+from ..sysctls import APPARMOR, sysctl
 
-SYSCTLS = Path("/proc/sys")
 PROFILES = Path("/etc/apparmor.d")
 # Switches that keep ordinary users from making user namespaces, and the value that does so.
 _NAMESPACE_SWITCHES = {"user.max_user_namespaces": "0", "kernel.unprivileged_userns_clone": "0"}
-_APPARMOR_SWITCH = "kernel.apparmor_restrict_unprivileged_userns"
 
 
 def find() -> tuple[list[Check], str]:
@@ -34,23 +33,19 @@ def find() -> tuple[list[Check], str]:
 
 def user_namespaces() -> Check | None:
     for name, off in _NAMESPACE_SWITCHES.items():
-        if _sysctl(name) == off:
+        if sysctl(name) == off:
             fix = f"Ask an administrator to raise the sysctl {name}."
             return Check("user namespaces", "fail", f"{name} is {off}.", fix)
     program = Path(shutil.which("podman") or "podman").resolve()
-    if _sysctl(_APPARMOR_SWITCH) != "1" or _has_profile(program):
+    if sysctl(APPARMOR) != "1" or _has_profile(program):
         return None
     return Check(
         "user namespaces",
         "fail",
-        f"{_APPARMOR_SWITCH} is 1, and no AppArmor profile lets {program} make them.",
+        f"{APPARMOR} is 1, and no AppArmor profile lets {program} make them.",
         "Use the distribution's own Podman, which has a profile. Or ask an administrator for a "
         f"copy of {PROFILES}/podman that names this program, or to set that sysctl to 0.",
     )
-
-
-def _sysctl(name: str) -> str:
-    return read_if_there(SYSCTLS.joinpath(*name.split("."))).strip()
 
 
 def _has_profile(program: Path) -> bool:
