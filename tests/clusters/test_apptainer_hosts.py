@@ -138,6 +138,9 @@ def test_an_image_for_a_shared_cache_is_built_with_local_scratch(
     monkeypatch.setenv("APPTAINER_TMPDIR", str(local))
     assert conversion._place_for_scratch(cache) == cache
     mount(cache, "nfs4")
+    monkeypatch.setattr(conversion, "_ROOM_FOR_AN_IMAGE", 1 << 60)
+    assert conversion._place_for_scratch(cache) == cache
+    monkeypatch.setattr(conversion, "_ROOM_FOR_AN_IMAGE", 1 << 20)
     source = conversion.Source(name="busybox", kind="uri", address=busybox)
     assert call_sync(conversion.convert(source, print)).has_folder("/home/agent")
     assert Path((tmp_path / "used").read_text()).parent == local

@@ -1,7 +1,6 @@
 """Slurm as sites set it up: limits that no task asked for, time limits and several clusters."""
 
 import os
-import resource
 import shutil
 
 import psutil
@@ -102,7 +101,7 @@ def test_the_warning_gives_what_the_job_got_where_that_is_enforced(
 ):
     node(cpus, ceiling)
     project = project_of(*services)
-    granted.warn_of_unasked(project.services.values(), "podman", request.resources_of(project))
+    granted.warn_of_unasked(project.services.values(), request.resources_of(project))
     assert [f"job to {said}" in message for message in caplog.messages] == [True] * bool(said)
 
 
@@ -117,15 +116,6 @@ def test_a_reservation_is_met_by_a_job_whose_memory_is_its_own(node, ceiling, le
 def test_doctor_gives_the_limits_of_a_task_that_sets_none(node):
     node(2, 4 * GIB)
     assert node_checks.job_limits().detail.endswith("2 CPUs and 4,096 MiB of memory")
-
-
-def test_podman_on_a_node_is_warned_of_the_sites_ulimits(node, monkeypatch, caplog):
-    node(64, float("inf"))
-    limits = {resource.RLIMIT_AS: (2 * GIB,) * 2, resource.RLIMIT_CPU: (60, 60)}
-    monkeypatch.setattr(resource, "getrlimit", lambda kind: limits.get(kind, (-1, -1)))
-    project = project_of({"ulimits": {"cpu": 30}})
-    granted.warn_of_unasked(project.services.values(), "podman", request.resources_of(project))
-    assert "limited to 2,048 MiB of address space (ulimit -v), which" in caplog.text
 
 
 def test_the_login_nodes_ulimits_stay_there_and_the_sites_variables_arrive(

@@ -3,6 +3,7 @@
 import resource
 from collections.abc import Collection
 
+from .._model.checks import Check
 from .._runtime.logs import not_enforced
 
 REMEDY = (
@@ -30,3 +31,9 @@ def inherited(asked: Collection[str] = ()) -> str | None:
 def warn_of_inherited(asked: Collection[str] = ()) -> None:
     if limits := inherited(asked):
         not_enforced(f"On this host {limits}, which the task did not ask for. {REMEDY}")
+
+
+def check() -> Check:
+    if limits := inherited():
+        return Check("ulimit", "warn", limits, REMEDY)
+    return Check("ulimit", "ok", "commands inherit no limit on CPU time, memory or file size")

@@ -57,6 +57,8 @@ class ContainerSpec(Generic[AnyImage]):
         service = self.service
         if not ({"SETUID", "SETGID"} <= self.capabilities and self.has_usual_ids):
             return None
+        if "keep-groups" in service.group_add:  # Podman's word for the host account's own
+            return None
         name, group, *_ = f"{user or self.user}:".split(":")
         variables = {**self.image.environment, **service.environment}
         keeps_home = variables.get("HOME") and "HOME" not in service.unset_environment

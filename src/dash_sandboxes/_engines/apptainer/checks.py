@@ -36,7 +36,7 @@ async def run_checks() -> list[Check]:
         version = await _version()
     except SandboxError as error:
         return [Check.failed("Apptainer", error)]
-    checks = [version, _namespaces(), _users(), _room(), _file_systems(), _ulimit()]
+    checks = [version, _namespaces(), _users(), _room(), _file_systems(), rlimits.check()]
     checks.append(await _sandbox([check.detail for check in checks if check.status != "ok"]))
     return checks if checks[-1].status == "fail" else [*checks, await _limits()]
 
@@ -85,12 +85,6 @@ def _file_systems() -> Check:
     if why:
         return Check("File systems", "warn", f"{why}, so sandboxes need FUSE", file_systems.REMEDY)
     return Check("File systems", "ok", "the cache and the sandboxes' files suit an overlay")
-
-
-def _ulimit() -> Check:
-    if limits := rlimits.inherited():
-        return Check("ulimit", "warn", limits, rlimits.REMEDY)
-    return Check("ulimit", "ok", "commands inherit no limit on CPU time, memory or file size")
 
 
 async def _sandbox(known: list[str]) -> Check:

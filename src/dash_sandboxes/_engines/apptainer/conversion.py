@@ -8,6 +8,7 @@ import contextlib
 import json
 import os
 import re
+import shutil
 from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -87,13 +88,16 @@ async def _temporary(parent: Path, prefix: str) -> AsyncIterator[Path]:
         ticket.release()
 
 
+_ROOM_FOR_AN_IMAGE = 20 << 30
+
+
 def _place_for_scratch(work: Path) -> Path:
     """The cache has room for an image, but Apptainer's manual bars a network file system here."""
     local = removal.scratch_root()
     if not network_file_system(work) or network_file_system(local):
         return work
     is_usable = os.access(local, os.W_OK) and "noexec" not in file_system(local)[1]
-    return local if is_usable else work
+    return local if is_usable and shutil.disk_usage(local).free > _ROOM_FOR_AN_IMAGE else work
 
 
 async def _unpack(source: Source, work: Path, scratch: Path) -> str:

@@ -7,21 +7,20 @@ so a mount that succeeds proves nothing.
 from pathlib import Path
 
 from ..._errors import UnsupportedError
-from ..host_files import file_system
+from ..host_files import file_system, is_on_the_network
 
 REMEDY = (
     "Put XDG_CACHE_HOME and image folders on a local disk or NFS, and APPTAINER_TMPDIR on a local "
     "disk. Anywhere else they need Apptainer 1.3.6 or later, fuse-overlayfs and /dev/fuse."
 )
-_NETWORK = frozenset({"nfs", "nfs4", "lustre", "gpfs", "panfs"})
 _NOT_BELOW = frozenset({"lustre", "gpfs", "panfs", "ecryptfs", "fuse", "fuseblk"})
-_NOT_ABOVE = _NETWORK | {"ecryptfs"}
+_NOT_ABOVE = frozenset({"nfs", "nfs4", "lustre", "gpfs", "panfs", "ecryptfs"})
 
 
 def network_file_system(path: Path) -> str | None:
     """Its server knows an account by one id, and refuses files to the subordinate ones."""
     kind, _ = file_system(path)
-    return kind if kind in _NETWORK else None
+    return kind if is_on_the_network(kind) else None
 
 
 def why_fuse(image: Path, scratch: Path) -> str | None:

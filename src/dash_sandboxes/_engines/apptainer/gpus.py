@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ..._errors import UnsupportedError
 from ..._model.project import Service
-from ..._runtime.logs import not_enforced
+from ..._runtime.logs import warn_once
 from ..._runtime.processes import run_process
 from .commands import LIBRARIES, InstanceCommands
 
@@ -49,7 +49,7 @@ async def register_driver(commands: InstanceCommands) -> None:
     """
     argv = commands.guest("0", "init", "--", "/sbin/ldconfig", "-X", LIBRARIES)
     if not (done := await run_process(*argv, env=commands.env)).ok:
-        not_enforced(
+        warn_once(
             "A command that replaces LD_LIBRARY_PATH will not find the GPU's driver, because the "
             f"image's ldconfig failed ({done.error_text}). Keep {LIBRARIES} in that variable."
         )

@@ -6,8 +6,9 @@ import pwd
 from pathlib import Path
 
 from ..._model.checks import Check
+from ..._model.project import Service
 from ..._runtime.paths import read_if_there
-from . import obstacles
+from . import obstacles, privileges
 from .client import StoreAddress, login
 from .host import Host
 
@@ -69,7 +70,9 @@ def _lingers() -> bool:
 
 
 def user_mapping(host: Host) -> Check:
-    mode = os.environ.get("PODMAN_USERNS") or host.configured_userns
+    if loss := privileges.lost_hardening(host):
+        return Check("user mapping", "warn", loss, privileges.KEEP_HARDENING)
+    mode = privileges.configured_userns(host)
     if mode in ("", "host"):
         return Check("user mapping", "ok", "Podman's usual one")
     detail = f"your settings say {mode}, which sandboxes set aside so that root stays root"
@@ -84,6 +87,9 @@ def keyring(host: Host) -> Check:
         detail = "We cannot see the server's quota of kernel keys, which is often 200 containers."
         fix = "For more, set keyring = false under [containers] in the server's containers.conf."
         return Check(name, "skip", detail, fix)
+    if not privileges.has_dockers_filter(Service(name="any"), host):
+        detail = "Under your seccomp settings each container takes a kernel key, of about 200."
+        return Check(name, "warn", detail, "For more, have kernel.keys.maxkeys raised.")
     # A line is "UID: REFERENCES KEYS/MADE USED/QUOTA BYTES/QUOTA".
     rows = (line.split() for line in read_if_there("/proc/key-users").splitlines())
     quota = next((row[3] for row in rows if row[0] == f"{os.geteuid()}:"), "0/1")

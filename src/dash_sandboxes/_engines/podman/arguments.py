@@ -108,7 +108,7 @@ def _core_files(host: Host) -> dict[str, tuple[int, int]]:
     """Docker's daemon passes on no limit to their size, where a login has a soft one of 0."""
     if host.remote:
         return {}
-    size = -1 if limits._may_raise_limits(host) else resource.getrlimit(resource.RLIMIT_CORE)[1]
+    size = -1 if limits.may_raise_limits(host) else resource.getrlimit(resource.RLIMIT_CORE)[1]
     return {"core": (size, size)}
 
 

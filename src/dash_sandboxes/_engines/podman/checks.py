@@ -9,6 +9,7 @@ from ..._guest import guest_folder
 from ..._model.checks import Check
 from ..._model.project import Attachment, Network, Project, Service
 from ..._runtime.tasks import shielded
+from .. import rlimits
 from ..host_files import file_system, is_on_the_network
 from ..trial import trial_sandbox
 from . import account_checks, archives, network_helpers, networks, obstacles
@@ -20,7 +21,7 @@ from .image_store import store_of
 NAMES = (
     *("podman", "runtime", "subordinate ids", "storage", "cgroups", "machine", "user namespaces"),
     *("runtime folder", "login session", "user mapping", "keyring", "SELinux", "network tools"),
-    *("guest program", "default network"),
+    *("ulimit", "guest program", "default network"),
 )
 
 _USUAL_IDS = 65536
@@ -56,6 +57,7 @@ async def run_checks() -> list[Check]:
         account_checks.keyring(host),
         account_checks.selinux(host),
         network_tools(host),
+        Check("ulimit", "skip", "A remote server has its own.") if host.remote else rlimits.check(),
         _guest(host),
         await _default_network(host),
     ]
@@ -169,7 +171,7 @@ def network_tools(host: Host) -> Check:
     try:
         networks.check_name_lookup(Project(services=pair, networks={"default": Network()}), host)
     except SandboxError as error:
-        return Check(name, "warn", error.problem, error.remedy)
+        return Check.failed(name, error)
     return Check(name, "ok", ", ".join(tools))
 
 

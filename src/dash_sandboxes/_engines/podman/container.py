@@ -58,10 +58,11 @@ class PodmanContainer:
         if self.is_attached or self.store.host.version >= (5, 5):
             return None
         identity, service = self.spec.identity(user), self.spec.service
-        if user and service.group_add and not identity:
+        if user and {*service.group_add} - {"keep-groups"} and not identity:
             warn_once(
                 f"`group_add` of service {service.name!r} does not reach commands that name "
-                "another user. That needs Podman 5.5, or the capabilities SETUID and SETGID."
+                "another user. That needs Podman 5.5, or else the capabilities SETUID and "
+                "SETGID and no `userns_mode`."
             )
         return identity
 

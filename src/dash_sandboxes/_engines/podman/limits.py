@@ -76,7 +76,7 @@ def _why_missing(controller: str, host: Host) -> str:
 def ulimit_flags(asked: Mapping[str, tuple[int, int]], host: Host) -> list[str]:
     """The runtime refuses to start a container whose limits it may not raise that far."""
     chosen = dict(asked)
-    if not host.remote and not _may_raise_limits(host):
+    if not host.remote and not may_raise_limits(host):
         # Podman's own defaults for these two can be out of reach as well.
         defaults = {name: (_ceiling(name),) * 2 for name in ("nofile", "nproc")}
         chosen = defaults | chosen
@@ -95,7 +95,7 @@ def ulimit_flags(asked: Mapping[str, tuple[int, int]], host: Host) -> list[str]:
 def oom_flags(score: int | None, host: Host) -> list[str]:
     if score is None:
         return []
-    if not host.remote and not _may_raise_limits(host):
+    if not host.remote and not may_raise_limits(host):
         own = int(Path("/proc/self/oom_score_adj").read_text())
         if score < own:
             not_enforced(f"`oom_score_adj` is not enforced: this account cannot go below {own}.")
@@ -103,7 +103,7 @@ def oom_flags(score: int | None, host: Host) -> list[str]:
     return [f"--oom-score-adj={score}"]
 
 
-def _may_raise_limits(host: Host) -> bool:
+def may_raise_limits(host: Host) -> bool:
     if host.rootless or os.geteuid() != 0:
         return False
     status = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())

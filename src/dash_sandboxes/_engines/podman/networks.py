@@ -175,6 +175,10 @@ async def flags(service: Service, names: Names, host: Host) -> list[str]:
     return found + _sysctl_flags(service, host)
 
 
+# Podman refuses any other.
+_DOMAIN = re.compile(r"(?i)[a-z0-9][a-z0-9.-]*")
+
+
 def _search(service: Service, host: Host) -> tuple[Sequence[str], Sequence[str]]:
     """The resolver's domains and options. Podman's own domain would be part of every peer's name.
 
@@ -183,9 +187,10 @@ def _search(service: Service, host: Host) -> tuple[Sequence[str], Sequence[str]]
     domains, options = service.dns_search, service.dns_opt
     if host.remote or host.network_backend != "netavark" or not {*_attachments(service)} - {BRIDGE}:
         return domains, options
-    lines = [line.split() for line in read_if_there("/etc/resolv.conf").splitlines()]
+    text = re.sub("[#;].*", "", read_if_there("/etc/resolv.conf"))
+    lines = [line.split() for line in text.splitlines()]
     hosts = {words[0]: tuple(words[1:]) for words in lines if words}
-    domains = domains or tuple(each for each in hosts.get("search", ()) if each != ".")
+    domains = domains or tuple(each for each in hosts.get("search", ()) if _DOMAIN.fullmatch(each))
     options = options or hosts.get("options", ())
     if not any(option.startswith("ndots:") for option in options):
         options = (*options, "ndots:0")

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from ..._model.engine import BuildMode, Progress
 from ..._model.plan import ContainerSpec, Plan, specify
 from ..._model.project import Project, Service
+from .. import rlimits
 from ..host_files import require_mount_sources
 from . import (
     arguments,
@@ -69,13 +70,14 @@ async def make_plan(
 
 
 def _without_image(service: Service, host: Host, runtime: str | None) -> Launch:
-    spec = ContainerSpec(service, PodmanImage())
-    global_flags = privileges.runtime_flags(service.runtime or runtime, host)
+    spec = ContainerSpec(replace(service, runtime=service.runtime or runtime), PodmanImage())
+    global_flags = privileges.runtime_flags(spec.service.runtime, host)
     global_flags += root_folder.hook_flags(host)
     passed = variables.for_container(service.environment)
     flags = (*arguments.service_flags(spec, host), *passed.flags)
     if not host.remote:
         require_mount_sources(spec)
+        rlimits.warn_of_inherited(service.ulimits)
         flags += tuple(mounts.nested_flags(spec))
         # Red Hat's systems would mount their subscription keys into every container.
         global_flags.append("--default-mounts-file=/dev/null")

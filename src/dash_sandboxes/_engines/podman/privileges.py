@@ -1,6 +1,7 @@
 """What a container may do and touch: capabilities, security options, devices and its runtime."""
 
 import json
+import os
 from pathlib import Path
 
 from ..._errors import UnsupportedError
@@ -16,6 +17,7 @@ from .host import Host, find_program
 
 _CDI_KINDS = {"nvidia": "nvidia.com/gpu", "amd": "amd.com/gpu"}
 _CDI_FOLDERS = ("/etc/cdi", "/var/run/cdi")
+KEEP_HARDENING = "To keep it for a service, give that a `userns_mode`."
 _STOCK_FILTER = "share/containers/seccomp.json"
 
 
@@ -30,7 +32,21 @@ def flags(service: Service, host: Host) -> list[str]:
         not_enforced("`device_cgroup_rules` has no effect under rootless Podman.")
     else:
         found += [f"--device-cgroup-rule={rule}" for rule in service.device_cgroup_rules]
+    if not service.userns_mode and (loss := lost_hardening(host)):
+        not_enforced(f"{loss} {KEEP_HARDENING}")
     return found
+
+
+def configured_userns(host: Host) -> str:
+    return os.environ.get("PODMAN_USERNS") or host.configured_userns
+
+
+def lost_hardening(host: Host) -> str | None:
+    """These modes keep a container's root from being the account that started it."""
+    mode = configured_userns(host)
+    if not mode.startswith(("auto", "nomap")):
+        return None
+    return f"Sandboxes set aside your `userns` setting, {mode}, to have the ids that Docker gives."
 
 
 def capability_flags(spec: ContainerSpec[Image], host: Host) -> list[str]:

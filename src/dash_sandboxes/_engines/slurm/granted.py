@@ -9,7 +9,6 @@ import psutil
 from ..._model.project import Gpus, Service
 from ..._runtime.logs import not_enforced
 from ..._runtime.memory import memory_ceiling
-from .. import rlimits
 from .request import Resources, stated_cpus
 
 REMEDY = (
@@ -53,7 +52,7 @@ def enforced(asked_cpus: int = 1) -> dict[str, str]:
     return found
 
 
-def warn_of_unasked(services: Collection[Service], engine: str, resources: Resources) -> None:
+def warn_of_unasked(services: Collection[Service], resources: Resources) -> None:
     """Under Docker, a service that states no limit has the whole machine."""
     is_stated = {
         "cpus": all(stated_cpus(each.limits) for each in services),
@@ -64,6 +63,3 @@ def warn_of_unasked(services: Collection[Service], engine: str, resources: Resou
             f"Slurm holds a sample's job to {' and '.join(unasked)}, which the task did not ask "
             f"for. A command that is slowed or killed by that counts against the model. {REMEDY}"
         )
-    if engine != "apptainer":  # which says so itself
-        for service in services:
-            rlimits.warn_of_inherited(service.ulimits)

@@ -140,7 +140,7 @@ class Node:
         self._secrets = given.secret_values()
         asked = Resources(**resources)
         with hiding(self._secrets):
-            granted.warn_of_unasked(given.services.values(), engine, asked)
+            granted.warn_of_unasked(given.services.values(), asked)
             for name, service in given.services.items():
                 if engine == "podman":
                     service = await shipping.load_on_node(service, self._progress)
