@@ -132,7 +132,8 @@ class Podman(Runner):
 
     async def last_lines(self, container: str, *, may_be_huge: bool) -> str:
         # --tail drops a last line that has no newline, so use it only where we must.
-        args = ("logs", *([f"--tail={_LOG_LINES}"] if may_be_huge else []), container)
+        tail = [f"--tail={_LOG_LINES}"] if may_be_huge else []
+        args = ("--log-level=error", "logs", *tail, container)  # its warnings would join the log
         result = await self._run_at_once(*args, stderr=subprocess.STDOUT, timeout=_LOG_SECONDS)
         return "\n".join(result.stdout.rstrip().splitlines()[-_LOG_LINES:]) if result.ok else ""
 
