@@ -58,7 +58,7 @@ async def test_a_lost_guest(state, reason, direct, went_silent, verdict):
         (RUNNING, "failed", False, False, type(None)),
         (RUNNING, "failed", False, True, EngineError),
         (RUNNING, "failed", True, True, EngineError),
-        (RUNNING, "", True, True, SandboxLostError),
+        (RUNNING, "", True, True, EngineError),
         (RUNNING, "", False, True, EngineError),
         (RUNNING, EngineError("no descriptors"), True, True, EngineError),
         (RUNNING, UnknownUserError("who?"), False, False, UnknownUserError),

@@ -19,6 +19,7 @@ RUNNING = ContainerState(running=True, description="running")
 EXITED = ContainerState(running=False, description="exited with code 1", exit_code=1)
 PAUSED = ContainerState(running=False, description="paused", by_host=True)
 ONE_KILL, NO_NULL = Inside(oom_kills=1), Inside(unsound=frozenset({"/dev/null"}))
+KILLED = {"loss": Loss(""), "has_lost_a_guest": True, "at_first": Inside(pids=frozenset({1, 2}))}
 BOB, UNKNOWN = Inside(users=frozenset({"bob"})), Loss(UnknownUserError("who?"))
 
 
@@ -41,8 +42,9 @@ BOB, UNKNOWN = Inside(users=frozenset({"bob"})), Loss(UnknownUserError("who?"))
             SandboxLostError,
         ),
         ({"loss": Loss("", went_silent=True)}, EngineError),
-        ({"loss": Loss("")}, SandboxLostError),
-        ({"loss": Loss(""), "now": Inside(has_other_processes=False)}, EngineError),
+        (KILLED | {"now": Inside(pids=frozenset({1, 9}))}, SandboxLostError),
+        (KILLED | {"now": Inside(pids=frozenset({1, 2}))}, EngineError),
+        (KILLED | {"now": Inside(pids=frozenset({1, 9})), "has_lost_a_guest": False}, EngineError),
         ({"loss": UNKNOWN, "user": "bob", "at_first": BOB}, SandboxLostError),
         ({"loss": UNKNOWN, "user": "typo", "at_first": BOB}, UnknownUserError),
     ],

@@ -20,10 +20,10 @@ _LOG_LINES = 30
 _LOG_CHARACTERS = 8000
 # How long an engine may take to notice that a container has died, or to restart it.
 _SETTLE_SECONDS = 1.0
-# After a call that succeeds we look at the host only if that keeps to this share of the time. Under
-# Slurm a look is a round trip.
-_LOOKING_SHARE = 0.02
-_LONGEST_UNSEEN_SECONDS = 1.0
+# Calls that succeed, and follow each other with no gap, share a look at the host for a moment.
+# Under Slurm a look is a round trip.
+_NO_GAP_SECONDS = 0.002
+_SHARED_LOOK_SECONDS = 0.025
 # A container that dies this soon after the store was full may have died of it.
 _DYING_SECONDS = 5.0
 
@@ -57,9 +57,10 @@ class Blame:
         self._host_fault: EngineError | None = None
         self._served: set[str | None] = set()
         self._at_first = self._before = Inside()
-        self._next_look_at = -math.inf
+        self._next_look_at = self._last_call_ended = -math.inf
         self._last_call_began = math.inf
         self._filled_store_unseen = False
+        self._has_lost_a_guest = False
         self._logged: set[str] = set()
         self._logging = asyncio.Lock()
         self._checking = asyncio.Lock()
@@ -84,6 +85,7 @@ class Blame:
     async def guest_ended(self, fault: EngineError | None = None) -> None:
         """A service may die with no call to tell of it, and its evidence belongs in the log."""
         self._host_fault = self._host_fault or fault
+        self._has_lost_a_guest = True
         if self._checking.locked():
             return
         async with self._checking:
@@ -100,11 +102,11 @@ class Blame:
     async def review(self, ending: Ending) -> None:
         self._last_call_began = ending.began
         clock = asyncio.get_running_loop().time
-        if (now := clock()) > self._next_look_at or ending.failed:
+        follows_at_once = ending.began < self._last_call_ended + _NO_GAP_SECONDS
+        if ending.failed or not follows_at_once or clock() > self._next_look_at:
             await self._container.raise_if_host_failed(signalled=ending.signalled)
-            self._next_look_at = now + min(
-                (clock() - now) / _LOOKING_SHARE, _LONGEST_UNSEEN_SECONDS
-            )
+            self._next_look_at = clock() + _SHARED_LOOK_SECONDS
+        self._last_call_ended = clock()
         for other in self._services:
             if other is not self:
                 await other._raise_if_lost_to_host(look=ending.failed)
@@ -174,6 +176,7 @@ class Blame:
             loss=loss,
             state=state,
             has_served=bool(self._served),
+            has_lost_a_guest=self._has_lost_a_guest,
             store=self._filler(now.room, killed_inside=killed_inside),
             at_first=self._at_first,
             before=self._before,

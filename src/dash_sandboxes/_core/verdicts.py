@@ -40,6 +40,7 @@ class Evidence:
     has_greeted: bool
     # Some guest has run here, so the contents may have been worked on.
     has_served: bool = True
+    has_lost_a_guest: bool = False
     # The guest's, when it did not start, and whether that user had one before.
     user: str | None = None
     user_was_served: bool = False
@@ -81,8 +82,7 @@ def of_lost_guest(evidence: Evidence) -> SandboxError:
             f"No answer from {evidence.container}{f': {said}' if said else '.'}",
             remedy="The host may be overloaded: try fewer sandboxes at once.",
         )
-    # The engine did its part, and something is there to do the killing.
-    if evidence.has_served and not said and evidence.now.has_other_processes:
+    if not said and _may_hold_a_killer(evidence):  # the engine did its part
         return _lost("The sandbox cannot start a command", "new processes are killed")
     return EngineError(
         f"Cannot open a channel into {evidence.container}: {said or 'no reason given'}",
@@ -115,6 +115,14 @@ def _damage(evidence: Evidence) -> str | None:
     if now.engine_files != at_first.engine_files:
         return "it has changed the files that its engine needs"
     return is_blocked(at_first, before, now) if evidence.loss.went_silent else None
+
+
+def _may_hold_a_killer(evidence: Evidence) -> bool:
+    """It would have met a guest already, and be a process that came after the start."""
+    is_unseen = not evidence.at_first.pids
+    return evidence.has_lost_a_guest and (
+        is_unseen or bool(evidence.now.pids - evidence.at_first.pids)
+    )
 
 
 def _of_unknown_user(evidence: Evidence, error: UnknownUserError) -> SandboxError:

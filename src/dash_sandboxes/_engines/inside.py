@@ -41,8 +41,7 @@ def look(pid: int, engine_folders: Sequence[str] = ()) -> Inside:
         engine_files=key_of(*(_listing(root, folder) for folder in engine_folders)),
         users=names["/etc/passwd"],
         groups=names["/etc/group"],
-        has_other_processes=not states
-        or any(n > 1 and state != "Z" for n, state in states.items()),
+        pids=frozenset(n for n, state in states.items() if state != "Z"),
         stopped_pids=frozenset(n for n, state in states.items() if state in ("T", "t")),
         room=_room(root),
     )

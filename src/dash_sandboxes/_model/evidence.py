@@ -41,7 +41,7 @@ class Inside:
     engine_files: str = ""
     users: frozenset[str] = frozenset()
     groups: frozenset[str] = frozenset()
-    has_other_processes: bool = True  # than its first
+    pids: frozenset[int] = frozenset()
     stopped_pids: frozenset[int] = frozenset()
     oom_kills: int = 0
     pids_refused: int = 0

@@ -29,11 +29,11 @@ _LOG_LINES = 30
 _LOG_SECONDS = 60.0
 _CLIENT_EXIT_WAIT = 5.0
 _EVENTS_SECONDS = 10.0
-# What runc and crun say when their new process is killed inside, before it has become our guest.
+# What is said when the runtime's new process is killed inside, before it has become our guest.
 _KILLED_AS_IT_JOINED = re.compile(
     "setns process: (exit status 1|signal: )|init-p: (broken pipe|connection reset)"
     "|error adding pid .*no such process|container process is already dead"
-    "|(write|read) (to |from )?(the )?sync (socket|pipe)"
+    "|(write|read) (to |from )?(the )?sync (socket|pipe)|no logs from conmon"
 )
 
 
