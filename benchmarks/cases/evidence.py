@@ -10,7 +10,7 @@ from dash_sandboxes._channel import guests
 from dash_sandboxes._engines.podman import guest as mounted_guest
 from tests import support
 
-WITHOUT, WITH, EVERY_TIME = "No evidence", "As shipped", "The host looks after every call"
+WITHOUT, WITH, EVERY_TIME = "No evidence", "As shipped", "With a look for every call"
 NO_REPORTS = "void room_report(void) {}\nvoid room_measure_written(char **a) { (void)a; }\n"
 
 
@@ -25,7 +25,7 @@ def build_guest(folder, *, reports):
     return folder
 
 
-async def no_review(_):
+async def no_review(*_):
     pass
 
 
@@ -37,7 +37,8 @@ async def run(bench):
             with mock.patch.object(mounted_guest, "guest_folder", return_value=folder):
                 boxes[name] = await stack.enter_async_context(Sandbox(support.DEBIAN))
         boxes[EVERY_TIME] = boxes[WITH]
-        boxes[WITHOUT]._running.services["default"].blame.review = no_review
+        idle = boxes[WITHOUT]._running.services["default"].blame
+        idle.review = idle.call_sent = no_review
         stack.enter_context(mock.patch.object(guests, "_ending", guests._ending))
         ending, judge = guests._ending, boxes[WITH]._running.services["default"].blame
 

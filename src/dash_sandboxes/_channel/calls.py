@@ -68,6 +68,7 @@ async def attend(
     *,
     even_if_stale: bool,
     on_stuck: Callable[[Exchange], object] = lambda _: None,
+    on_sent: Callable[[], Awaitable[None]] | None = None,
 ) -> tuple[Exchange, bool]:
     """Start the call, feed it and wait for its end. Also says whether it passed its deadline.
 
@@ -119,6 +120,8 @@ async def attend(
     if command.timeout is not None:
         after(command.timeout, expire)
     try:
+        if on_sent:
+            await on_sent()
         if rest:
             await exchange.write(rest)
             exchange.send(ToGuest.END_INPUT)

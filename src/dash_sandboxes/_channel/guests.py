@@ -52,7 +52,12 @@ class Guests:
             guest = await self.get(command.user, instead_of=stale)
             # If the accounts keep changing, the newest guest is as good as a fresh `exec` could be.
             exchange, overdue = await attend(
-                guest, call, strings, even_if_stale=attempt > 2 or guest is stale, on_stuck=rescue
+                guest,
+                call,
+                strings,
+                even_if_stale=attempt > 2 or guest is stale,
+                on_stuck=rescue,
+                on_sent=self._judge.call_sent,
             )
             if exchange.lost_output:
                 raise EngineError(

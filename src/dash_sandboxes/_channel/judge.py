@@ -40,6 +40,8 @@ class Judge(Protocol):
     async def guest_ended(self, fault: EngineError | None = None) -> None:
         """One ended unasked, perhaps with no call in flight to tell of it."""
 
+    async def call_sent(self) -> None: ...
+
     async def review(self, ending: Ending) -> None:
         """Raises if the host may have had a hand in the call's result."""
 

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import errno
 import math
+import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -99,14 +100,21 @@ class Blame:
                     if isinstance(verdict, EngineError) and state.description != "paused":
                         self._host_fault = verdict
 
+    async def call_sent(self) -> None:
+        """Looking while the guest works costs a short call nothing."""
+        now = time.monotonic()
+        if now > min(self._last_call_ended + _NO_GAP_SECONDS, self._next_look_at):
+            await self._look_at_host(signalled=False)
+
+    async def _look_at_host(self, *, signalled: bool) -> None:
+        await self._container.raise_if_host_failed(signalled=signalled)
+        self._next_look_at = time.monotonic() + _SHARED_LOOK_SECONDS
+
     async def review(self, ending: Ending) -> None:
         self._last_call_began = ending.began
-        clock = asyncio.get_running_loop().time
-        follows_at_once = ending.began < self._last_call_ended + _NO_GAP_SECONDS
-        if ending.failed or not follows_at_once or clock() > self._next_look_at:
-            await self._container.raise_if_host_failed(signalled=ending.signalled)
-            self._next_look_at = clock() + _SHARED_LOOK_SECONDS
-        self._last_call_ended = clock()
+        if ending.failed or time.monotonic() > self._next_look_at:
+            await self._look_at_host(signalled=ending.signalled)
+        self._last_call_ended = time.monotonic()
         for other in self._services:
             if other is not self:
                 await other._raise_if_lost_to_host(look=ending.failed)

@@ -68,16 +68,15 @@ class StoreUse:
     async def filler_during(self, ending: Ending) -> Filler:
         """A command can lose a write and still succeed, so a full store spoils any result."""
         room, store = ending.room, self._store
-        if room and verdicts.is_full(room):
+        is_short = room is not None and verdicts.is_short(room)
+        if room and is_short and verdicts.is_full(room):
             seen_at = asyncio.get_running_loop().time()
             await store.inquiries.get(None, lambda: self._find_filler(room))
             store.last_full_at = max(seen_at, store.last_full_at)
         if (filler := self.filler_since(ending.began)) or not room:
             return filler
         # Programs, and our own write, give back what they took when they fail.
-        if verdicts.is_short(room) and (
-            ending.errno == errno.ENOSPC or _NO_SPACE in ending.last_output
-        ):
+        if is_short and (ending.errno == errno.ENOSPC or _NO_SPACE in ending.last_output):
             return "sandbox" if await self._has_filled(room) else "host"
         if ending.errno == errno.EDQUOT or (
             _NO_QUOTA in ending.last_output and await self.services[0].is_over_quota()

@@ -151,7 +151,8 @@ def is_full(room: Room) -> bool:
 
 
 def is_short(room: Room) -> bool:
-    return bool(_scarce(room, _AMPLE, share=10))
+    is_ample = room.free.kib >= _AMPLE.kib and room.free.files >= _AMPLE.files  # the quick answer
+    return not is_ample and bool(_scarce(room, _AMPLE, share=10))
 
 
 def has_filled(written: Amount, room: Room, free_at_first: Amount) -> bool:

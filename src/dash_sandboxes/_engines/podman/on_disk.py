@@ -21,6 +21,7 @@ class OnDisk:
         self._name, self._id = name, container_id
         self._pid_file = Path(str(store.get("runRoot")), own, "pidfile")
         self._first_pid = read_if_there(self._pid_file)
+        self._first_version = _version_of(self._pid_file)
         self.is_visible = self.pid() is not None
         userdata = Path(str(store.get("graphRoot")), own)
         self._layers = _layers(name, userdata)
@@ -51,10 +52,19 @@ class OnDisk:
         self._layers.require_intact()
         if not self._first_pid:
             return
+        if _version_of(self._pid_file) == self._first_version:
+            return
         if not self._pid_file.parent.exists():
             raise ended_by_host(f"Podman's records of the sandbox {self._name} are gone.")
         if not restarts_itself and read_if_there(self._pid_file) not in ("", self._first_pid):
             raise ended_by_host(f"The sandbox {self._name} was restarted on the host.")
+
+
+def _version_of(file: Path) -> int | None:
+    try:
+        return file.stat().st_mtime_ns
+    except OSError:
+        return None
 
 
 def _layers(name: str, userdata: Path) -> Layers:
