@@ -28,7 +28,7 @@ def find() -> tuple[list[Check], str]:
         found += filter(None, [user_namespaces()])
         if not shutil.which("newuidmap"):
             found.append(Check("subordinate ids", "fail", "newuidmap is missing.", ids_fix()))
-    return found, "Make `podman info` succeed."
+    return found, "Make `podman info` succeed; `dash-sandboxes doctor` then checks the rest."
 
 
 def user_namespaces() -> Check | None:
