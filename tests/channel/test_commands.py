@@ -161,7 +161,10 @@ async def test_a_child_gets_what_podman_exec_gives(box, user):
         "exec", "-w", "/tmp", *flags, container_name(box), "sh", "-c", SELF_PORTRAIT
     )
     assert "CapEff" in bare.stdout
-    assert (await box.exec(SELF_PORTRAIT, cwd="/tmp", user=user)).stdout == bare.stdout
+    # Docker repeats the primary group among the others, and Podman does only from 5.5 on.
+    primary = {None: 1000, "root": 0}.get(user, 4321)
+    expected = bare.stdout.replace("Groups:\t \n", f"Groups:\t{primary} \n")
+    assert (await box.exec(SELF_PORTRAIT, cwd="/tmp", user=user)).stdout == expected
 
 
 async def test_a_child_has_a_higher_oom_score_than_the_guest(box):

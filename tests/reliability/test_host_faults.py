@@ -23,11 +23,12 @@ def test_a_service_that_the_host_kills_voids_calls_to_the_others(busybox_image):
             box.exec("false")
 
 
-@pytest.mark.parametrize("verb", [["kill"], ["stop", "--time=5"]], ids=["kill", "stop"])
-def test_the_host_ends_a_main_process_that_could_have_ended_by_itself(busybox_image, verb):
+# Podman 4 may keep no record of a `stop` that is obeyed at once, so that takes our own init.
+@pytest.mark.parametrize(("verb", "init"), [(["kill"], False), (["stop", "--time=5"], True)])
+def test_the_host_ends_a_main_process_that_could_have_ended_by_itself(busybox_image, verb, init):
     script = "trap 'exit 0' TERM; while :; do sleep .1; done"
     service = {"image": busybox_image, "network_mode": "none", "command": ["sh", "-c", script]}
-    with SyncSandbox({"services": {"default": service}}) as box:
+    with SyncSandbox({"services": {"default": service | {"init": init}}}) as box:
         support.podman(*verb, f"{box.id}-default")
         with pytest.raises(EngineError, match="killed on the host"):
             box.exec("true")
