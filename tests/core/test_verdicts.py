@@ -42,6 +42,7 @@ BOB, UNKNOWN = Inside(users=frozenset({"bob"})), Loss(UnknownUserError("who?"))
             SandboxLostError,
         ),
         ({"loss": Loss("", went_silent=True)}, EngineError),
+        ({"loss": Loss("", went_silent=True), "blocked": "stopped"}, SandboxLostError),
         (KILLED | {"now": Inside(pids=frozenset({1, 9}))}, SandboxLostError),
         (KILLED | {"now": Inside(pids=frozenset({1, 2}))}, EngineError),
         (KILLED | {"now": Inside(pids=frozenset({1, 9})), "has_lost_a_guest": False}, EngineError),

@@ -62,19 +62,23 @@ class Blame:
         self._last_call_began = math.inf
         self._filled_store_unseen = False
         self._has_lost_a_guest = False
+        self._blocked: str | None = None
         self._logged: set[str] = set()
         self._logging = asyncio.Lock()
         self._checking = asyncio.Lock()
         self._is_unproven = runnable.is_foreign(container)
 
     async def before_launch(self) -> None:
+        self._blocked = None
         self._before = await self._container.look_inside()
         if not self._served:
             self._at_first = self._before
 
     async def is_launch_blocked(self) -> bool:
         now = await self._container.look_inside()
-        return bool(self._served and verdicts.is_blocked(self._at_first, self._before, now))
+        # Kept, because giving up on the launch may remove what shows it.
+        self._blocked = verdicts.is_blocked(self._at_first, self._before, now)
+        return bool(self._served and self._blocked)
 
     def guest_started(self, user: str | None, room: Room | None) -> None:
         self._served.add(user)
@@ -189,6 +193,7 @@ class Blame:
             at_first=self._at_first,
             before=self._before,
             now=now,
+            blocked=self._blocked,
             **known,
         )
         self.container_died = not state.running

@@ -45,6 +45,8 @@ class Evidence:
     user: str | None = None
     user_was_served: bool = False
     store: Filler = None
+    # What `is_blocked` last said while we waited for it.
+    blocked: str | None = None
     # At the sandbox's start, at the last look before the failure, and after it.
     at_first: Inside = field(default_factory=Inside)
     before: Inside = field(default_factory=Inside)
@@ -114,7 +116,7 @@ def _damage(evidence: Evidence) -> str | None:
         return f"its {min(paths)} is broken"
     if now.engine_files != at_first.engine_files:
         return "it has changed the files that its engine needs"
-    return is_blocked(at_first, before, now) if evidence.loss.went_silent else None
+    return evidence.blocked if evidence.loss.went_silent else None
 
 
 def _may_hold_a_killer(evidence: Evidence) -> bool:

@@ -5,6 +5,7 @@ import contextlib
 import itertools
 import os
 import re
+import signal
 from pathlib import Path
 
 import psutil
@@ -28,6 +29,8 @@ from .image import UnpackedImage
 
 # Apptainer runs the scripts in these for every process that joins.
 _OWN_FOLDERS = tuple(f"/.singularity.d/{name}" for name in ("", "actions", "env", "dash-sandboxes"))
+# A logout signals processes one by one, and our guest must live to tell of its own turn.
+_SWEEP_SECONDS = 1.0
 _MAKE_FOLDER_FOR = 'test -d "$1" || { mkdir -p "$1" && chown "$2" "$1"; }'
 
 
@@ -123,6 +126,8 @@ class Instance:
         """An instance would run on without its main process. A Docker container does not."""
         await main.exits_within(None)
         self._main_ended_first = bool(self.init and self.init.is_alive())
+        if main.returncode == 128 + signal.SIGTERM:
+            await asyncio.sleep(_SWEEP_SECONDS)
         await removal.stop(self.name, self.init)
 
     async def open_stream(self, user: str | None, *, stdio: bool = False) -> Stream:
