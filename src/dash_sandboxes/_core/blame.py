@@ -218,7 +218,7 @@ class Blame:
             if kind not in self._logged:
                 lines = await last_output(self._container)
                 tail = f"Its last log lines:\n{lines}" if lines else "It logged nothing."
-                if said := printable_lines(redact(str(loss.reason))):
+                if kind == "guest" and (said := printable_lines(redact(str(loss.reason)))):
                     tail = f"The engine said: {said}\n{tail}"
                 logger.warning("%s: %s %s", self._container.name, verdict.problem, tail)
                 self._logged.add(kind)
