@@ -123,20 +123,20 @@ class Tunnels:
 
     async def _connect(self, relay: _Relay, watches: list[_Watch] | None = None) -> _Streams | None:
         """A failure is noted in `watches`, or else in those that there are by then."""
-        tunnel, others_at_first = relay.tunnel, len(self._others(relay))
+        tunnel, crowd_at_first = relay.tunnel, self._crowd(relay)
         try:
             async with asyncio.timeout(_CONNECT_SECONDS):
                 streams = await asyncio.open_connection(tunnel.host, tunnel.port)
         except OSError as error:
             code = error.errno or 0  # a failed name lookup has a negative one
             reason = os.strerror(code) if code > 0 else str(error) or "timed out"
-            others = self._others(relay)
+            others, unanswered = map(max, crowd_at_first, self._crowd(relay))
             failure = FailedConnection(
                 problem=f"The outside endpoint {tunnel.name} ({tunnel.host}:{tunnel.port}) "
                 f"cannot be reached: {reason}.",
                 timed_out=isinstance(error, TimeoutError),
-                others=max(len(others), others_at_first),
-                others_unanswered=sum(e.is_connected and not e.is_answered for e in others),
+                others=others,
+                others_unanswered=unanswered,
             )
             self._warn(tunnel, failure.problem)
             for watch in watches or self._watches or [self._unwatched]:
@@ -150,8 +150,10 @@ class Tunnels:
                     watch.failures[key] = replace(watch.failures[key], has_recovered=True)
         return streams
 
-    def _others(self, relay: _Relay) -> list[_Relay]:
-        return [each for each in self._relays - {relay} if each.tunnel == relay.tunnel]
+    def _crowd(self, relay: _Relay) -> tuple[int, int]:
+        """How many others there are to its endpoint, and how many of them wait in its queue."""
+        others = [each for each in self._relays - {relay} if each.tunnel == relay.tunnel]
+        return len(others), sum(each.is_connected and not each.is_answered for each in others)
 
     async def _relay(self, tunnel: Tunnel, exchange: Exchange, pipe: Pipe) -> None:
         relay = _Relay(tunnel)
