@@ -47,15 +47,10 @@ class ContainerSpec(Generic[AnyImage]):
         """Who runs a command that names no user; "" is root."""
         return self.service.user or self.image.user
 
-    @property
-    def has_usual_ids(self) -> bool:
-        """Otherwise the task has asked the engine for a mapping, and perhaps a user, of its own."""
-        return self.service.userns_mode in (None, "host")
-
     def identity(self, user: str | None) -> str | None:
         """What `guest as` needs to become `user` as `docker exec` would. None if it may not."""
         service = self.service
-        if not ({"SETUID", "SETGID"} <= self.capabilities and self.has_usual_ids):
+        if not ({"SETUID", "SETGID"} <= self.capabilities and service.has_usual_ids):
             return None
         if "keep-groups" in service.group_add:  # Podman's word for the host account's own
             return None

@@ -182,6 +182,11 @@ class Service:
     userns_mode: str | None = None
     cgroup: str | None = None
 
+    @property
+    def has_usual_ids(self) -> bool:
+        """Otherwise the task has asked the engine for a mapping, and perhaps a user, of its own."""
+        return self.userns_mode in (None, "host")
+
     def on_image(self, image: str) -> Self:
         """The same service on an image that is at hand."""
         return replace(self, image=image, build=None, pull_policy="never")

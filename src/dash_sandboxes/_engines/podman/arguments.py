@@ -59,7 +59,7 @@ def image_flags(spec: ContainerSpec[PodmanImage], host: Host) -> list[str]:
     service, image = spec.service, spec.image
     folder = "/" if guest_makes_working_dir(spec) else spec.working_dir
     # Unless root is named, Podman gives it none of its groups.
-    user = service.user or ("0" if not image.user and spec.has_usual_ids else None)
+    user = service.user or ("0" if not image.user and service.has_usual_ids else None)
     # Podman sets these two in every container, and Docker only the second, with a terminal.
     injected = {"container", *([] if service.tty else ["TERM"])} - image.environment.keys()
     return [

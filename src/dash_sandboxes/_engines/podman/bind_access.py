@@ -28,7 +28,7 @@ _verdicts: Once[str | None] = Once()
 
 async def warn(spec: ContainerSpec[Image], host: Host) -> None:
     service = spec.service
-    if host.remote or not host.rootless or service.userns_mode not in (None, "host"):
+    if host.remote or not host.rootless or not service.has_usual_ids:
         return
     as_root = is_root(spec.user)
     in_root_group = as_root or bool(

@@ -224,7 +224,7 @@ def _sysctl_flags(service: Service, host: Host) -> list[str]:
     # Docker lets any user listen on a low port, and ping.
     if service.network_mode == "none" or _attachments(service):
         sysctls["net.ipv4.ip_unprivileged_port_start"] = "0"
-        if service.userns_mode in (None, "host"):
+        if service.has_usual_ids:
             sysctls["net.ipv4.ping_group_range"] = _every_group(host)
     return [
         f"--sysctl={csv_field(f'{name}={value}')}"
