@@ -2,7 +2,8 @@
 
 guest serve FD [escaped]   serve the channel on FD; 0 means stdin and stdout
 guest init [-- CMD...]     as PID 1: reap, forward signals, and run CMD or stay idle
-guest as USER ...          either, as USER: for an engine that can only start root
+guest stay                 do nothing, whatever signals come
+guest as USER ...          any of these, as USER: for an engine that can only start root
 """
 
 import functools

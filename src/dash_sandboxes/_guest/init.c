@@ -19,10 +19,18 @@ static pid_t start(char **command) {
     _exit(error == ENOENT ? 127 : 126);
 }
 
-/* As PID 1 we exit as if killed only when the host ended us, so that it can tell who did. */
+/* When the host has ended us, we go in a way that nothing inside can bring about. PID 1 exits as if
+ * killed. Any other can be killed from inside, so it dies of the SIGTERM that it otherwise blocks. */
 static int exit_with(int code, bool host_ended_it) {
-    if (getpid() != 1) return code;
-    return host_ended_it ? KILLED : code == KILLED ? KILLED_INSIDE : code;
+    if (getpid() == 1) return host_ended_it ? KILLED : code == KILLED ? KILLED_INSIDE : code;
+    if (host_ended_it) {
+        sigset_t term;
+        sigemptyset(&term);
+        sigaddset(&term, SIGTERM);
+        kill(getpid(), SIGTERM);
+        sigprocmask(SIG_UNBLOCK, &term, NULL);
+    }
+    return code;
 }
 
 int run_init(char **command) {

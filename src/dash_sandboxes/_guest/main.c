@@ -4,7 +4,7 @@
 #include <sys/wait.h>
 #include <time.h>
 
-static const char USAGE[] = "usage: guest [as USER] (serve FD [escaped] | init [-- COMMAND...])";
+static const char USAGE[] = "usage: guest [as USER] (serve FD [escaped] | init [-- COMMAND...] | stay)";
 
 _Noreturn void die(const char *what) {
     fprintf(stderr, "dash-sandboxes guest: %s\n", what);
@@ -83,5 +83,6 @@ int main(int argc, char **argv) {
     if (refusal) die("cannot become that user");
     if (argc >= 2 && !strcmp(argv[1], "init"))
         return run_init(argv + (argc > 2 && !strcmp(argv[2], "--") ? 3 : 2));
+    while (argc == 2 && !strcmp(argv[1], "stay")) pause();
     die(USAGE);
 }

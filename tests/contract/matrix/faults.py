@@ -144,9 +144,19 @@ for name, script in {
 # What can happen to the host. Each sample must have no score, or the right one.
 
 
-@host("a logout", "SIGTERM|killed on the host|is lost")
+LOGGED_OUT = "SIGTERM|killed on the host|is lost"
+
+
+@host("a logout", LOGGED_OUT)
 async def _(scene):
     await scene.during_a_call(lambda: scene.signal_all(signal.SIGTERM))
+
+
+# A guest that an earlier fault has retired may still be there, and tell of it.
+@host("a logout while no guest runs", LOGGED_OUT, needs="main process")
+async def _(scene):
+    await scene.shell("kill -9 $PPID; sleep 600")
+    scene.signal_all(signal.SIGTERM)
 
 
 @host("the first process is killed", "killed on the host", needs="exit status")

@@ -130,8 +130,7 @@ class Scene:
 
     async def during_a_call(self, act):
         async def act_when_it_runs():
-            sleeping = lambda: any(p.name() == "sleep" for p in self._processes())  # noqa: E731
-            await anyio.to_thread.run_sync(support.wait_until, sleeping)
+            await anyio.to_thread.run_sync(support.wait_until, lambda: self._runs("sleep", "30"))
             await anyio.to_thread.run_sync(act)
 
         async with anyio.create_task_group() as group:
@@ -188,6 +187,13 @@ class Scene:
                 if str(Path(f"/proc/{process.pid}/ns/pid").readlink()) == self._namespace:
                     found.append(process)
         return found
+
+    def _runs(self, *argv):
+        for process in self._processes():
+            with contextlib.suppress(psutil.Error):
+                if process.cmdline() == [*argv]:
+                    return True
+        return False
 
     def _layers(self):
         patterns = ("podman/overlay/*/diff", "dash-sandboxes-*/layer/upper")

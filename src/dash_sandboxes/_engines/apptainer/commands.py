@@ -17,6 +17,9 @@ from .subordinate_ids import as_namespace_root, subordinate_ids
 GUEST = "/.singularity.d/dash-sandboxes/guest"
 # Where --nv puts the driver.
 LIBRARIES = "/.singularity.d/libs"
+# PID 1 exits on a signal once its start script has gone. A logout would then kill our other
+# processes before they could tell of it.
+_STAY = "stay"
 DOCTOR = "Run `dash-sandboxes doctor --provider apptainer` to check this host."
 
 # Apptainer reads a flag from every APPTAINER_* variable, and passes on proxies whatever it is told.
@@ -106,12 +109,12 @@ class InstanceCommands:
             *map(_mount_option, setup.binds),
         ]
         if setup.why_fuse or not own_overlay:
-            return [*command, *_root_options(), "--overlay=layer", "./image", self.name, "init"]
+            return [*command, *_root_options(), "--overlay=layer", "./image", self.name, _STAY]
         mount_points = dict.fromkeys(_OWN_FOLDERS, True) | dict.fromkeys(_OWN_FILES, False)
         if "--nv" in setup.options and shutil.which("nvidia-smi"):
             mount_points["/usr/bin/nvidia-smi"] = False
         mount_points |= {bind.target: bind.source.is_dir() for bind in setup.binds}
-        command += ["--writable", "./root", self.name, "init"]
+        command += ["--writable", "./root", self.name, _STAY]
         return as_namespace_root("run-on-overlay", self.folder, json.dumps(mount_points), *command)
 
     def guest(self, user: str, *arguments: str, cwd: str = "/") -> list[str]:

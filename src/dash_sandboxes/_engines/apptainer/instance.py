@@ -29,7 +29,7 @@ from .image import UnpackedImage
 
 # Apptainer runs the scripts in these for every process that joins.
 _OWN_FOLDERS = tuple(f"/.singularity.d/{name}" for name in ("", "actions", "env", "dash-sandboxes"))
-# A logout signals processes one by one, and our guest must live to tell of its own turn.
+# A logout may reach the main process first, and our guest must live to tell of its own turn.
 _SWEEP_SECONDS = 1.0
 _MAKE_FOLDER_FOR = 'test -d "$1" || { mkdir -p "$1" && chown "$2" "$1"; }'
 
@@ -154,15 +154,18 @@ class Instance:
 
     async def state(self) -> ContainerState:
         await self.raise_if_host_failed()
+        killed = ContainerState(running=False, description="killed on the host", by_host=True)
         main_has_exited = self._main and self._main.returncode is not None
         if self.init and self.init.is_alive():
             if not main_has_exited:
                 return ContainerState(running=True, description="running")
         elif self.init and not self._main_ended_first and await self.init.was_killed():
-            return ContainerState(running=False, description="killed on the host", by_host=True)
+            return killed
         if self._main is None:
             return ContainerState(running=False, description="stopped")
         code = await self.wait()
+        if self._main.returncode == -signal.SIGTERM:  # see `exit_with` in the guest's init.c
+            return killed
         return ContainerState(running=False, description=f"exited with code {code}", exit_code=code)
 
     async def raise_if_host_failed(self, *, signalled: bool = False) -> None:
