@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from .._errors import StartupError, UnknownUserError
 from .._model.endpoints import Tunnel
 from .._model.engine import Container
-from .._model.evidence import Amount
+from .._model.evidence import Amount, Room
 from .._model.session import Command, ExecResult
 from .._runtime.once import Once
 from .._runtime.tasks import Tasks
@@ -82,6 +82,16 @@ class GuestSession(Files):
             with contextlib.suppress(TypeError, ValueError):
                 amounts.append(Amount(*map(int, reply.stdout.split())))
         return max(amounts)
+
+    async def room(self) -> Room | None:
+        """Any reply tells it."""
+        for guest in self._guests.open_ones():
+            any_call = Call(
+                Operation.REAL_PATH, Command(["/"], "/", timeout=_MEASURING_SECONDS), Tails(100)
+            )
+            await run_on(guest, any_call)
+            return guest.room
+        return None
 
     async def is_over_quota(self) -> bool:
         """Only a write can tell."""

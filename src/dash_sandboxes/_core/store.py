@@ -16,12 +16,16 @@ from . import verdicts
 from .verdicts import Filler
 
 _NO_SPACE, _NO_QUOTA = b"o space left on device", b"uota exceeded"
+_SAME_FILL_SECONDS = 10.0
+_PAUSES_FOR_FREEING = (0.0, 0.1, 0.4, 1.5)
 
 
 class Measurer(Protocol):
     """The session of one of a sandbox's services."""
 
     async def written(self) -> Amount: ...
+
+    async def room(self) -> Room | None: ...
 
     async def is_over_quota(self) -> bool: ...
 
@@ -33,6 +37,10 @@ class _Store:
     users: dict["StoreUse", Amount] = field(default_factory=dict)
     last_full_at: float = -math.inf
     filler: "StoreUse | None" = None
+    # When the last inquiry began, if no call has found room since.
+    still_full_since: float = -math.inf
+    # What a call has found, until an inquiry has said who did it.
+    unexplained: Room | None = None
     inquiries: Once[None] = field(default_factory=lambda: Once(remember=False))
 
     @property
@@ -70,9 +78,11 @@ class StoreUse:
         room, store = ending.room, self._store
         is_short = room is not None and verdicts.is_short(room)
         if room and is_short and verdicts.is_full(room):
-            seen_at = asyncio.get_running_loop().time()
-            await store.inquiries.get(None, lambda: self._find_filler(room))
-            store.last_full_at = max(seen_at, store.last_full_at)
+            store.last_full_at, store.unexplained = asyncio.get_running_loop().time(), room
+        elif room:
+            store.still_full_since = -math.inf
+        if (full := store.unexplained) and ending.began <= store.last_full_at:
+            await store.inquiries.get(None, lambda: self._find_filler(full))
         if (filler := self.filler_since(ending.began)) or not room:
             return filler
         # Programs, and our own write, give back what they took when they fail.
@@ -86,12 +96,33 @@ class StoreUse:
 
     async def _find_filler(self, room: Room) -> None:
         """All at once, since the one that did it may be about to tidy up."""
-        store = self._store
-        if store.filler and await store.filler._has_filled(room):
-            return
-        users = list(store.users)
-        found = await finish_all(*(user._has_filled(room) for user in users))
-        store.filler = next(itertools.compress(users, found), None)
+        store, now = self._store, asyncio.get_running_loop().time()
+        last, is_same_fill = store.filler, now - store.still_full_since < _SAME_FILL_SECONDS
+        store.still_full_since = now
+        if not (last and await last._has_filled(room)):
+            users = list(store.users)
+            found = await finish_all(*(user._has_filled(room) for user in users))
+            if not any(found) and last and is_same_fill and await last._room_comes_back():
+                store.still_full_since = -math.inf
+            else:
+                store.filler = next(itertools.compress(users, found), None)
+        store.unexplained = None
+
+    async def _room_comes_back(self) -> bool:
+        """Files that have just been deleted cannot be measured, and are freed a moment later."""
+        for pause in _PAUSES_FOR_FREEING:
+            await asyncio.sleep(pause)
+            if not (room := await self._room()):
+                return False
+            if not verdicts.is_short(room):
+                return True
+        return False
+
+    async def _room(self) -> Room | None:
+        for service in self.services:
+            if room := await service.room():
+                return room
+        return None
 
     async def _has_filled(self, room: Room) -> bool:
         return verdicts.has_filled(await self._written(), room, self._store.free_at_first)
