@@ -112,6 +112,14 @@ def test_no_sample_runs_on_the_kernels_overlay_over_gpfs(mount, tmp_path, monkey
     assert found["Sandbox"].fix == file_systems.REMEDY
 
 
+async def test_a_read_only_bind_covers_the_mounts_below_it(busybox):
+    folder = support.require_isolated()
+    assert (folder / "small-disk").is_mount()
+    # A volume is only a folder of the layer here, so it covers nothing.
+    async with from_compose(busybox, volumes=[f"{folder}:/data:ro", "/data/small-disk"]) as box:
+        assert "Read-only" in (await box.exec("touch /data/small-disk/new")).stderr
+
+
 def test_a_layer_on_a_network_file_system_has_no_other_users(mount, tmp_path):
     assert users.lack(tmp_path) is None
     mount(tmp_path, "lustre")

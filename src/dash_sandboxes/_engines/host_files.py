@@ -4,14 +4,15 @@ import asyncio
 import contextlib
 import hashlib
 import os
-from collections.abc import AsyncIterator, Callable
-from pathlib import Path
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from pathlib import Path, PurePosixPath
 
 import psutil
 
 from .._errors import ConfigError
 from .._model.images import Image
 from .._model.plan import ContainerSpec
+from .._model.project import Mount
 from .._runtime.paths import try_lock
 
 _NETWORK_FILE_SYSTEMS = ("nfs", "lustre", "gpfs", "cifs", "smb", "beegfs", "ceph", "panfs", "afs")
@@ -46,7 +47,19 @@ def is_on_the_network(kind: str) -> bool:
     return kind.removeprefix("fuse.").startswith(_NETWORK_FILE_SYSTEMS)
 
 
-def mounts_below(folder: Path) -> list[Path]:
+def nested_binds(mounts: Sequence[Mount]) -> Iterator[tuple[Path, str]]:
+    """Sources and targets to mount read-only, since only Docker's read-only binds cover them."""
+    targets = [PurePosixPath(mount.target) for mount in mounts]
+    for mount, target in zip(mounts, targets, strict=True):
+        if mount.type != "bind" or not mount.read_only or mount.source is None:
+            continue
+        covers = [other for other in targets if target in other.parents]
+        for below in _mounts_below(Path(mount.source)):
+            if not any((target / below).is_relative_to(other) for other in covers):
+                yield Path(mount.source, below), str(target / below)
+
+
+def _mounts_below(folder: Path) -> list[Path]:
     """The mount points that can be reached under a folder, relative to it."""
     real = folder.resolve()
     points = {Path(mount.mountpoint) for mount in psutil.disk_partitions(all=True)}

@@ -11,7 +11,7 @@ from ..._model.images import Image
 from ..._model.plan import ContainerSpec
 from ..._model.project import Service
 from ..._runtime.logs import not_enforced
-from ..host_files import key_of, require_mount_sources
+from ..host_files import key_of, nested_binds, require_mount_sources
 from . import file_systems, gpus
 from .commands import GUEST, LIBRARIES, Bind, Setup
 from .image import UnpackedImage
@@ -74,9 +74,12 @@ def _binds(folder: Path, spec: ContainerSpec[Image], hostname: str) -> Iterator[
     yield file("/etc/hosts", _hosts(service, hostname), 0o644, read_only=False)
     if service.gpus:
         yield file(gpus.LOADER_SETTINGS, f"{LIBRARIES}\n", 0o644)
-    for mount in spec.mounts:
-        if mount.type == "bind" and mount.source:
+    binds = [mount for mount in spec.mounts if mount.type == "bind"]
+    for mount in binds:
+        if mount.source:
             yield Bind(Path(mount.source), mount.target, mount.read_only)
+    for source, target in nested_binds(binds):
+        yield Bind(source, target)
     for secret, content, mode in spec.written_secrets:
         yield file(secret.target, content, mode)
 

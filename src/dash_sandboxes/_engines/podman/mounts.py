@@ -2,12 +2,12 @@
 
 import functools
 from dataclasses import replace
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from ..._model.images import Image
 from ..._model.plan import ContainerSpec
 from ..._model.project import Mount, Project
-from ..host_files import file_system, is_on_the_network, mounts_below
+from ..host_files import file_system, is_on_the_network, nested_binds
 from .client import csv_field
 from .names import Names
 
@@ -24,20 +24,10 @@ def flags(spec: ContainerSpec[Image], names: Names) -> list[str]:
 
 
 def nested_flags(spec: ContainerSpec[Image]) -> list[str]:
-    """Docker's read-only bind covers the mounts below it. Podman's leaves them writable."""
-    targets = [PurePosixPath(mount.target) for mount in spec.mounts]
-    found = []
-    for mount, target in zip(spec.mounts, targets, strict=True):
-        if mount.type != "bind" or not mount.read_only or mount.source is None:
-            continue
-        covers = [other for other in targets if target in other.parents]
-        for below in mounts_below(Path(mount.source)):
-            if not any((target / below).is_relative_to(other) for other in covers):
-                source = Path(mount.source, below)
-                found.append(
-                    csv_mount("type=bind", f"source={source}", f"target={target / below}", "ro")
-                )
-    return found
+    return [
+        csv_mount("type=bind", f"source={source}", f"target={target}", "ro")
+        for source, target in nested_binds(spec.mounts)
+    ]
 
 
 @functools.cache
