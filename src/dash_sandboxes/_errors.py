@@ -54,6 +54,14 @@ class UnknownUserError(SandboxError):
     """The sandbox cannot run anything as that user."""
 
 
+def unknown_user(user: str | None, why: str) -> UnknownUserError:
+    who = f"user {user!r}" if user else "its own user"
+    return UnknownUserError(
+        f"The sandbox cannot run commands as {who}: {why}",
+        remedy="Name a user in the image's /etc/passwd, or a numeric id that it can have.",
+    )
+
+
 # The host's: these fail an Inspect sample and are never scored
 
 

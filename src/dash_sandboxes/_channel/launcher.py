@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import Callable
 
-from .._errors import EngineError, UnknownUserError, host_errors
+from .._errors import EngineError, UnknownUserError, host_errors, unknown_user
 from .._model.engine import Container
 from .._runtime.logs import warn_once
 from .._runtime.tasks import finish_all
@@ -88,11 +88,7 @@ class Launcher:
         reason = await guest.wait_closed()
         self.guests.discard(guest)
         if guest.refusal:
-            who = f"user {user!r}" if user else "its own user"
-            reason = UnknownUserError(
-                f"The sandbox cannot run commands as {who}: {REFUSALS[guest.refusal]}.",
-                remedy="Name a user in the image's /etc/passwd, or a numeric id that it can have.",
-            )
+            reason = unknown_user(user, f"{REFUSALS[guest.refusal]}.")
         return Loss(reason or guest.fault or "", guest.direct, went_silent)
 
     async def _wait_for(self, guest: Connection, seconds: int) -> None:

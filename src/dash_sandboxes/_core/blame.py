@@ -101,7 +101,7 @@ class Blame:
                 if not state.running and (state.exit_code != 0 or state.by_host):
                     verdict = await self._verdict(Loss(""), state, has_greeted=True)
                     # A pause may be our own, and ends.
-                    if isinstance(verdict, EngineError) and state.description != "paused":
+                    if isinstance(verdict, EngineError) and not state.paused:
                         self._host_fault = verdict
 
     async def call_sent(self) -> None:

@@ -66,6 +66,7 @@ class ContainerState:
     exhausted: str | None = None
     # Nothing inside can have brought this state about: it was paused, killed or removed.
     by_host: bool = False
+    paused: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

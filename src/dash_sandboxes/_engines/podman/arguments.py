@@ -1,7 +1,6 @@
 """Turns a container's spec into the flags of `podman run`."""
 
 import json
-import resource
 import secrets
 
 from ..._guest import GUEST_PATH
@@ -48,7 +47,7 @@ def service_flags(spec: ContainerSpec[Image], host: Host) -> list[str]:
         *(f"--group-add={group}" for group in service.group_add),
         *(f"--annotation={quote(f'{key}={value}')}" for key, value in service.annotations.items()),
         *limits.cgroup_flags(service.limits, host),
-        *limits.ulimit_flags({**_core_files(host), **service.ulimits}, host),
+        *limits.ulimit_flags({**limits.core_files(host), **service.ulimits}, host),
         *limits.oom_flags(service.oom_score_adj, host),
         *privileges.flags(service, host),
         *privileges.seccomp_flags(spec, host),
@@ -102,14 +101,6 @@ def _first_process(spec: ContainerSpec[Image]) -> tuple[str, ...]:
     if not spec.argv:
         return (GUEST_PATH, "init")
     return (GUEST_PATH, "init", "--", *spec.argv) if spec.service.init else spec.argv
-
-
-def _core_files(host: Host) -> dict[str, tuple[int, int]]:
-    """Docker's daemon passes on no limit to their size, where a login has a soft one of 0."""
-    if host.remote:
-        return {}
-    size = -1 if limits.may_raise_limits(host) else resource.getrlimit(resource.RLIMIT_CORE)[1]
-    return {"core": (size, size)}
 
 
 def _read_only_flags(spec: ContainerSpec[Image], host: Host) -> list[str]:

@@ -81,9 +81,12 @@ class PodmanContainer:
             return ContainerState(running=True, description="running", exhausted=evidence)
         if state["Status"] in ("exited", "stopped"):
             return await self._how_it_ended(state)
-        done = _SET_BY_HOST.get(state["Status"])
+        status = state["Status"]
         return ContainerState(
-            running=False, description=done or state["Status"], by_host=bool(done)
+            running=False,
+            description=_SET_BY_HOST.get(status, status),
+            by_host=status in _SET_BY_HOST,
+            paused=status == "paused",
         )
 
     async def _inspect_once_settled(self) -> Any:

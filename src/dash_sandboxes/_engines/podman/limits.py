@@ -92,6 +92,14 @@ def ulimit_flags(asked: Mapping[str, tuple[int, int]], host: Host) -> list[str]:
     return [f"--ulimit={name}={soft}:{hard}" for name, (soft, hard) in chosen.items()]
 
 
+def core_files(host: Host) -> dict[str, tuple[int, int]]:
+    """Docker's daemon passes on no limit to their size, where a login has a soft one of 0."""
+    if host.remote:
+        return {}
+    size = _UNLIMITED if may_raise_limits(host) else _ceiling("core")
+    return {"core": (size, size)}
+
+
 def oom_flags(score: int | None, host: Host) -> list[str]:
     if score is None:
         return []

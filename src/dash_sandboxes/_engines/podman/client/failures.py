@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from ...._errors import EngineError, UnknownUserError
+from ...._errors import EngineError, unknown_user
 from ...._runtime.processes import Result
 from ...._runtime.redact import redact
 
@@ -107,9 +107,5 @@ def fault_of_stream(result: Result, user: str | None, *, direct: bool) -> str:
         return ""
     failure = Failure.of(result)
     if Cause.UNKNOWN_USER in failure.causes:
-        who = f"user {user!r}" if user else "its own user"
-        raise UnknownUserError(
-            f"The sandbox cannot run commands as {who}: {failure.reason}",
-            remedy="Name a user in the image's /etc/passwd, or a numeric id that it can have.",
-        )
+        raise unknown_user(user, failure.reason)
     return failure.reason
