@@ -5,7 +5,6 @@ import json
 import os
 import re
 import sys
-import tempfile
 from pathlib import Path
 
 import psutil
@@ -47,10 +46,7 @@ def sleepers():
 
 
 def leftovers():
-    folders = Path(tempfile.gettempdir()).glob("dash-sandboxes-*/layer")
-    ours = [*STATE.glob("apptainer-*/*"), *STATE.glob("slurm/*")]
-    instances = [f"instance {each.pid}" for each in processes("Apptainer instance: ")]
-    return {*squeue("job %i"), *instances, *map(str, (*folders, *ours))}
+    return {*squeue("job %i"), *map(str, STATE.glob("slurm/*")), *support.apptainer_leftovers()}
 
 
 def compose(image="localhost/image", **service):

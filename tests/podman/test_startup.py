@@ -1,15 +1,14 @@
 """Order, health checks, jobs and failures, with real containers."""
 
 import asyncio
-import os
 import re
-import shutil
 
 import pytest
 
 from dash_sandboxes._core import health
 from dash_sandboxes._errors import ConfigError, StartupError
 from dash_sandboxes._model.project import Healthcheck
+from tests import support
 from tests.podman.support import build_project, compose, leftovers, running
 
 IDLE = "image: BUSYBOX, network_mode: none, command: sleep infinity"
@@ -156,10 +155,8 @@ async def test_a_job_that_never_ends_meets_a_deadline_that_can_be_set(monkeypatc
 async def test_a_slow_engine_has_its_own_deadline_and_uses_none_of_the_checks(
     tmp_path, monkeypatch
 ):
-    slow = f'case " $* " in *" run "*) sleep 1;; esac; exec {shutil.which("podman")} "$@"'
-    (tmp_path / "podman").write_text(f"#!/bin/sh\n{slow}\n")
-    (tmp_path / "podman").chmod(0o755)
-    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    slow = 'case " $* " in *" run "*) sleep 1;; esac'
+    monkeypatch.setenv("PATH", support.wrap_podman(tmp_path, slow))
     monkeypatch.setenv("DASH_SANDBOXES_STRICT", "1")
     check = "healthcheck: {test: 'true', interval: 100ms, retries: 1}"
     async with running(services(default=f"{IDLE}, {check}")) as sample:

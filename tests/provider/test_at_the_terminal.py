@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import shutil
 import signal
 import subprocess
 
@@ -70,9 +69,8 @@ def test_a_reader_that_leaves_during_a_build_hangs_nothing(busybox_image, tmp_pa
     assert "dash_sandboxes" not in (tmp_path / "output").read_text()  # as in a traceback
 
 
-HANGING_PODMAN = """#!/bin/sh
+HANG_ON_REMOVAL = """
 case " $* " in *" rm "*) while [ -e {flag} ]; do touch {flag}.seen; sleep 0.1; done ;; esac
-exec {podman} "$@"
 """
 
 
@@ -81,11 +79,10 @@ exec {podman} "$@"
 def test_the_second_ctrl_c_leaves_a_hanging_removal_to_the_reaper(
     busybox_image, tmp_path, backend, command
 ):
-    flag, wrapper = tmp_path / "hang", tmp_path / "podman"
+    flag = tmp_path / "hang"
     flag.touch()
-    wrapper.write_text(HANGING_PODMAN.format(flag=flag, podman=shutil.which("podman")))
-    wrapper.chmod(0o755)
-    env = {"PATH": f"{tmp_path}:{os.environ['PATH']}", "INSPECT_ASYNC_BACKEND": backend}
+    path = support.wrap_podman(tmp_path, HANG_ON_REMOVAL.format(flag=flag))
+    env = {"PATH": path, "INSPECT_ASYNC_BACKEND": backend}
     options = ("-T", "samples=1", "-T", f"command={command}")
     is_removing = (tmp_path / "hang.seen").exists
     try:

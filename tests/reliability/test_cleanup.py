@@ -158,14 +158,10 @@ TWO_SANDBOXES = f"""
 @pytest.mark.parametrize("program", ["blocking()", "asyncio.run(awaiting())", "trio.run(awaiting)"])
 def test_a_second_ctrl_c_leaves_a_removal_that_hangs_to_the_reaper(tmp_path, program):
     hanging, mended = tmp_path / "hanging", tmp_path / "mended"
-    (tmp_path / "podman").write_text(
-        "#!/bin/sh\n"
-        f'case " $* " in *" rm "*) touch {hanging}\n'
-        f"until [ -e {mended} ]; do sleep 0.1; done; esac\n"
-        f'exec {shutil.which("podman")} "$@"\n'
+    script = (
+        f'case " $* " in *" rm "*) touch {hanging}\nuntil [ -e {mended} ]; do sleep 0.1; done; esac'
     )
-    (tmp_path / "podman").chmod(0o755)
-    env = {"PATH": f"{tmp_path}:{os.environ['PATH']}", "XDG_STATE_HOME": tmp_path}
+    env = {"PATH": support.wrap_podman(tmp_path, script), "XDG_STATE_HOME": tmp_path}
     before = support.leftovers()
     with Owner(f"{TWO_SANDBOXES}    {program}", env=env) as owner:
         try:

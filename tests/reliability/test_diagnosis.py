@@ -1,8 +1,6 @@
 """What a run tells the person who must debug it, and what it keeps to itself."""
 
 import json
-import os
-import shutil
 from types import SimpleNamespace
 
 import pytest
@@ -25,13 +23,6 @@ exec dd if=/dev/zero of=/dev/null bs=200M count=1
 """
 
 
-def wrap_podman(folder, script):
-    """A PATH on which `podman` runs `script` first."""
-    (folder / "podman").write_text(f'#!/bin/sh\n{script}\nexec {shutil.which("podman")} "$@"\n')
-    (folder / "podman").chmod(0o755)
-    return f"{folder}:{os.environ['PATH']}"
-
-
 @pytest.fixture(scope="module")
 def run(busybox_image, tmp_path_factory):
     folder = tmp_path_factory.mktemp("diagnosis")
@@ -49,7 +40,7 @@ def run(busybox_image, tmp_path_factory):
     places = {name: folder / name for name in ("TMPDIR", "XDG_STATE_HOME", "XDG_CACHE_HOME")}
     places["TMPDIR"].mkdir()
     env = VALUES | places | {"INSPECT_TRACE_FILE": folder / "trace.log", "PYTHONPATH": support.ROOT}
-    env["PATH"] = wrap_podman(folder, f'echo "$@" >>{folder}/arguments')
+    env["PATH"] = support.wrap_podman(folder, f'echo "$@" >>{folder}/arguments')
     options = ["-T", f"config={config}", "--max-samples", "1", "--log-level", "info"]
     command = support.eval_command("secretive.py", *options, log_dir=folder / "logs")
     done = support.run(*command, env=env, cwd=support.ROOT / "tests/reliability/tasks", umask=0)
@@ -124,7 +115,7 @@ async def test_a_broken_engine_is_never_the_commands_output(
 ):
     fail = 'echo "Error: disk on fire" >&2 && exit 125'
     script = f'case "$1" in {broken}) [ -e {tmp_path}/broken ] && {fail};; esac'
-    monkeypatch.setenv("PATH", wrap_podman(tmp_path, script))
+    monkeypatch.setenv("PATH", support.wrap_podman(tmp_path, script))
     async with environment(busybox_image) as sandbox:
         (tmp_path / "broken").touch()
         try:

@@ -9,6 +9,7 @@ from tests.support.engine import (
     image_archive,
     leftovers,
     podman,
+    wrap_podman,
 )
 from tests.support.evals import eval_command, read_log, run_eval, run_inspect
 from tests.support.fuzz import FUZZ_SEED, fuzz_rounds
@@ -56,4 +57,5 @@ __all__ = [
     "scripted_model",
     "tool_messages",
     "wait_until",
+    "wrap_podman",
 ]

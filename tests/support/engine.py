@@ -1,5 +1,8 @@
 """The bare engines, for arranging a test and for checking the product from outside."""
 
+import os
+import shlex
+import shutil
 import tempfile
 from pathlib import Path
 
@@ -21,6 +24,14 @@ def podman(*args, env=None, **options):
     # Podman drops a file named `oom` into its working directory.
     options.setdefault("cwd", require_isolated())
     return run("podman", *args, env=baseline_env() | (env or {}), **options)
+
+
+def wrap_podman(folder, script):
+    """A PATH on which `podman` runs `script` first."""
+    real = shlex.quote(shutil.which("podman"))
+    (folder / "podman").write_text(f'#!/bin/sh\n{script}\nexec {real} "$@"\n')
+    (folder / "podman").chmod(0o755)
+    return f"{folder}:{os.environ['PATH']}"
 
 
 def image_archive(image):

@@ -1,7 +1,5 @@
 import contextlib
-import os
 import shlex
-import shutil
 
 import pytest
 
@@ -13,15 +11,10 @@ def podman_breaker(tmp_path_factory):
     """While this file exists, `podman` fails. Otherwise it is the real one."""
     support.require_isolated()
     folder = tmp_path_factory.mktemp("bin")
-    breaker, wrapper = folder / "broken", folder / "podman"
-    wrapper.write_text(
-        "#!/bin/sh\n"
-        f"[ -e {shlex.quote(str(breaker))} ] && echo 'Error: disk I/O error' >&2 && exit 125\n"
-        f'exec {shlex.quote(shutil.which("podman"))} "$@"\n'
-    )
-    wrapper.chmod(0o755)
+    breaker = folder / "broken"
+    script = f"[ -e {shlex.quote(str(breaker))} ] && echo 'Error: disk I/O error' >&2 && exit 125"
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("PATH", str(folder), prepend=os.pathsep)
+        patch.setenv("PATH", support.wrap_podman(folder, script))
         yield breaker
 
 
