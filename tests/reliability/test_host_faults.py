@@ -1,13 +1,12 @@
 """Faults of a Podman host that the other engines cannot have."""
 
-import os
-import shutil
-
 import pytest
 
 from dash_sandboxes import EngineError, SandboxLostError, SyncSandbox
 from dash_sandboxes._channel import launcher
+from dash_sandboxes._engines.podman import checks
 from dash_sandboxes._runtime.logs import warn_once
+from dash_sandboxes._runtime.loop import call_sync
 from tests import support
 
 
@@ -34,20 +33,31 @@ def test_the_host_ends_a_main_process_that_could_have_ended_by_itself(busybox_im
             box.exec("true")
 
 
+@pytest.fixture
+def withhold_sockets(tmp_path, monkeypatch):
+    """SELinux gives the process a dead descriptor in the socket's place."""
+
+    def withhold(keeper=""):
+        script = f'case "$*" in *--preserve-fds*)\n{keeper}\nexec 3</dev/null;; esac'
+        monkeypatch.setenv("PATH", support.wrap_podman(tmp_path, script))
+
+    return withhold
+
+
 @pytest.mark.parametrize("keeper", ["", "(exec sleep 5 >&- 2>&-) &"], ids=["closed", "kept open"])
 def test_a_socket_that_never_reaches_the_guest(
-    busybox_image, tmp_path, monkeypatch, caplog, keeper
+    busybox_image, withhold_sockets, monkeypatch, caplog, keeper
 ):
-    """SELinux gives the process a dead descriptor in its place."""
-    wrapper = tmp_path / "podman"
-    wrapper.write_text(
-        f'#!/bin/sh\ncase "$*" in *--preserve-fds*)\n{keeper}\nexec 3</dev/null;; esac\n'
-        f'exec {shutil.which("podman")} "$@"\n'
-    )
-    wrapper.chmod(0o755)
-    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    withhold_sockets(keeper)
     monkeypatch.setattr(launcher, "_PASSED_SOCKET_SECONDS", 2)
     warn_once.cache_clear()
     with SyncSandbox(busybox_image) as box:
         assert box.exec("id -un", user="agent").stdout == "agent\n"
     assert caplog.text.count("did not answer on the socket") == 1
+
+
+def test_doctor_does_not_fail_such_a_host(withhold_sockets):
+    support.require_isolated()
+    withhold_sockets()
+    found = {check.name: check for check in call_sync(checks.run_checks())}
+    assert found["default network"].status == "ok"

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator
 from typing import Any
 
 from .._errors import EngineError, host_errors
-from .._model.engine import Deployment, Engine, Identity
+from .._model.engine import Container, Deployment, Engine, Identity
 from .._model.project import Attachment, Limits, Network, Project, Service
 from .._runtime.paths import cache_dir
 from .._runtime.tasks import shielded
@@ -43,15 +43,22 @@ async def trial_sandbox(
     plan = await engine.prepare(project, build="auto", progress=unheard)
     deployment = await engine.deploy(plan, Identity(name=f"doctor-{os.urandom(6).hex()}"), unheard)
     try:
-        stream = await (await deployment.start(service.name)).open_stream(None)
-        greeting = b""
+        await _hear_from_guest(await deployment.start(service.name))
+        yield deployment
+    finally:
+        await shielded(deployment.remove())
+
+
+async def _hear_from_guest(container: Container) -> None:
+    for stdio in (False, True):  # as a session does, since SELinux may withhold a passed socket
+        stream, greeting = await container.open_stream(None, stdio=stdio), b""
         with stream.socket, contextlib.suppress(OSError):  # a timeout is one too
             stream.socket.setblocking(False)
             reading = asyncio.get_running_loop().sock_recv(stream.socket, 64)
             greeting = await asyncio.wait_for(reading, 60)
         said = await stream.finish()
-        if not greeting:
-            raise EngineError(f"A sandbox started, but nothing can run in it: {said}")
-        yield deployment
-    finally:
-        await shielded(deployment.remove())
+        if greeting:
+            return
+        if said:
+            break
+    raise EngineError(f"A sandbox started, but nothing can run in it: {said or 'no reason given'}")
