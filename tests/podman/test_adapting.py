@@ -15,7 +15,7 @@ from dash_sandboxes._model.project import Limits, Mount, Network
 from dash_sandboxes._runtime.loop import call
 from tests import support
 from tests.hosts.hosts import open_host
-from tests.podman.support import compose, local, one_service, rootful, running
+from tests.podman.support import compose, local, one_service, rootful, running, use_stdio
 
 PROBE = """
 import asyncio, logging
@@ -56,6 +56,21 @@ def own_settings(folder, text):
     with path.open("a") as file:
         file.write(text)
     return path
+
+
+def own_engine_setting(folder, line):
+    path = own_settings(folder, "")
+    before, _, after = path.read_text().partition("[engine]\n")
+    path.write_text(f"{before}[engine]\n{line}\n{after}")
+    return path
+
+
+async def test_the_users_detach_keys_pass_through_stdio(tmp_path, monkeypatch):
+    monkeypatch.setenv("CONTAINERS_CONF", str(own_engine_setting(tmp_path, 'detach_keys = "x"')))
+    use_stdio(monkeypatch)
+    async with running(one_service()) as sample:
+        await sample.box.write_file("/x", "x")
+        assert await sample.out("cat /x") == "x"
 
 
 @local

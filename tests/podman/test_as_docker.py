@@ -16,7 +16,7 @@ from dash_sandboxes._model.images import Image
 from dash_sandboxes._model.plan import ContainerSpec
 from tests import support
 from tests.podman.support import compose, local, one_service, rootful, running
-from tests.podman.test_adapting import own_settings
+from tests.podman.test_adapting import own_engine_setting, own_settings
 
 # Each call has arguments that the kernel refuses, or that change nothing.
 CALLS = r"""
@@ -128,9 +128,7 @@ async def test_the_hook_follows_no_link_of_the_images_and_the_users_hooks_still_
             {"version": "1.0.0", "hook": hook, "when": {"always": True}, "stages": ["precreate"]}
         )
     )
-    settings = own_settings(tmp_path, "")
-    before, _, after = settings.read_text().partition("[engine]\n")
-    settings.write_text(f'{before}[engine]\nhooks_dir = ["{hooks}"]\n{after}')
+    settings = own_engine_setting(tmp_path, f'hooks_dir = ["{hooks}"]')
     monkeypatch.setenv("CONTAINERS_CONF", str(settings))
     try:
         async with running(one_service(image=snapshot.image)) as sample:

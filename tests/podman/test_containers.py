@@ -27,6 +27,7 @@ from tests.podman.support import (
     running,
     unique,
 )
+from tests.support import vm
 
 
 async def test_state_follows_the_container():
@@ -61,13 +62,22 @@ async def test_a_container_knows_its_id(fields):
 async def test_a_kill_is_blamed_on_memory_only_with_evidence():
     limits = Limits(memory=32 << 20, memory_swap=32 << 20)
     hog = "until [ -e /go ]; do sleep 0.05; done; exec dd if=/dev/zero of=/dev/null bs=96M count=1"
-    for killed_by_us in (True, False):
+
+    async def state_after(end):
         async with running(one_service(command=("sh", "-c", hog), limits=limits)) as sample:
-            name = sample.container.name
-            podman("kill", name) if killed_by_us else podman("cp", __file__, f"{name}:/go")
+            end(name := sample.container.name)
             assert await call(sample.container.wait()) == 137
-            expected = None if killed_by_us else "out of memory (limit 32 MiB)"
-            assert (await call(sample.container.state())).exhausted == expected
+            return await call(sample.container.state()), inspected(name)["State"]
+
+    state, _ = await state_after(lambda name: podman("kill", name))
+    assert state.exhausted is None
+    for _ in range(5):
+        state, recorded = await state_after(lambda name: podman("cp", __file__, f"{name}:/go"))
+        assert not state.by_host
+        # systemd may remove the cgroup before Podman has read it, which leaves no evidence.
+        if vm.SESSION != "login" or recorded["OOMKilled"]:
+            break
+    assert state.exhausted == "out of memory (limit 32 MiB)"
 
 
 @limited

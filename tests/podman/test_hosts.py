@@ -9,12 +9,13 @@ from tests import support
 from tests.hosts.hosts import NAMES, open_host
 
 # Attaching starts its container with the baseline's settings, which are for the default store.
+# The tests of logins choose their own kinds.
 OPTIONS = (
     "-q",
     "--tb=short",
     "-pno:cacheprovider",
     "-mnot slow",
-    "-knot attaching and not inspects_trace",
+    "-knot attaching and not inspects_trace and not test_login",
 )
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import functools
 import json
+import shutil
 import socket
 import subprocess
 
@@ -313,6 +314,9 @@ async def test_a_missing_or_broken_podman_is_one_clear_error(tmp_path, monkeypat
     if script:
         (tmp_path / "podman").write_text(f"#!/bin/sh\n{script}\n")
         (tmp_path / "podman").chmod(0o755)
+    # Either would be named as the likely cause.
+    (tmp_path / "newuidmap").symlink_to(shutil.which("newuidmap"))
+    monkeypatch.delenv("CONTAINER_HOST", raising=False)
     monkeypatch.setenv("PATH", str(tmp_path))
     with pytest.raises(EngineError, match=words):
         await prepared(one_service())

@@ -6,6 +6,7 @@ import pytest
 
 from dash_sandboxes import SyncSandbox, UnsupportedError
 from tests import support
+from tests.podman.support import local
 
 PROGRAM = f"""
 import logging, dash_sandboxes
@@ -15,6 +16,7 @@ with dash_sandboxes.SyncSandbox("{support.BUSYBOX}") as box:
 """
 
 
+@local
 def test_a_limit_of_the_shells_is_warned_of(busybox_image):
     done = support.run("prlimit", "--cpu=600", sys.executable, "-c", PROGRAM)
     assert done.stdout.strip() == "600"
@@ -28,6 +30,7 @@ def test_a_hardened_user_mapping_is_not_dropped_silently(busybox_image, monkeypa
         SyncSandbox(busybox_image).start()
 
 
+@local
 def test_the_accounts_own_groups_may_be_asked_for(busybox_image):
     service = {"image": busybox_image, "network_mode": "none", "command": "sleep 1d"}
     with SyncSandbox({"services": {"default": service | {"group_add": ["keep-groups"]}}}) as box:

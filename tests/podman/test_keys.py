@@ -132,7 +132,8 @@ async def box(tmp_path_factory):
         ("cat /run/secrets/from_file", "t0ken"),
         ("cat /etc/app/settings; stat -c '%a %U' /etc/app/settings", "mode = fast\n440 agent"),
         ("tr '\\0' ' ' </proc/1/cmdline | cut -d' ' -f2,3,4", "init -- /bin/sh"),
-        ("readlink /proc/1/fd/0", "/dev/pts/0"),
+        pytest.param("readlink /proc/1/fd/0", "/dev/pts/0", marks=local),
+        ("cut -d' ' -f7 /proc/1/stat", str(os.makedev(136, 0))),  # its terminal is /dev/pts/0
     ],
 )
 async def test_effect(box, script, expected):
