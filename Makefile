@@ -2,7 +2,7 @@
 BIN := $(or $(DASH_DEV_VENV),.venv)/bin
 TEST := PYTEST_ADDOPTS="$(ARGS)" scripts/test
 
-.PHONY: help demo test test-clusters test-vm test-all test-versions fuzz lint bench stress guest wheels
+.PHONY: help demo test test-clusters test-vm test-selinux test-all test-versions fuzz lint bench stress guest wheels
 .NOTPARALLEL:
 
 help: ## List the targets
@@ -21,6 +21,9 @@ test-clusters: ## Run the tests of Apptainer and Slurm
 
 test-vm: ## Run the tests that need systemd, cgroup v2 or Docker, in a virtual machine
 	@PYTEST_ADDOPTS="$(ARGS)" scripts/test-vm $(PIECES)
+
+test-selinux: ## Run a few tests in a virtual machine with SELinux enforcing
+	@DASH_VM_SELINUX=1 PYTEST_ADDOPTS="$(ARGS)" scripts/test-vm login:selinux batch:selinux
 
 test-all: ## Run every test but those in a virtual machine
 	@scripts/setup --all
