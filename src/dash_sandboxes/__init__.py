@@ -14,6 +14,7 @@ _NAMES = {
     ),
     "._model.engine": ("Stats",),
     "._model.images": ("Snapshot",),
+    "._model.record": ("Connection", "SandboxRecord"),
     "._errors": (
         "CommandTimeoutError",
         "ConfigError",
@@ -71,6 +72,8 @@ if TYPE_CHECKING:
     from ._model.configs import SlurmConfig as SlurmConfig
     from ._model.engine import Stats as Stats
     from ._model.images import Snapshot as Snapshot
+    from ._model.record import Connection as Connection
+    from ._model.record import SandboxRecord as SandboxRecord
     from ._model.session import ExecResult as ExecResult
     from ._model.session import FileInfo as FileInfo
 else:

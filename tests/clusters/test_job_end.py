@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from dash_sandboxes import EngineError, Sandbox, SlurmConfig
-from dash_sandboxes._engines.slurm import link
+from dash_sandboxes._engines.worker import link
 from tests import support
 from tests.clusters.cluster import CPUS_PER_NODE
 from tests.clusters.helpers import only_job, processes, sleepers

@@ -17,7 +17,7 @@ from dash_sandboxes import (
     UnknownUserError,
     UnsupportedError,
 )
-from dash_sandboxes._engines.slurm import link
+from dash_sandboxes._engines.worker import link
 from dash_sandboxes._model.engine import Identity
 from dash_sandboxes._runtime.tasks import Tasks
 

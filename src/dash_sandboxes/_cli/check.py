@@ -8,7 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from .._engines import ENGINES, require_support
+from .._errors import UnsupportedError
 from .._loading.file_names import config_in, is_dockerfile
+from .._model.reach import describe
+from .._runtime.logs import is_strict
 from .._runtime.redact import printable
 from .output import json_option, print_json
 
@@ -27,8 +31,15 @@ FORMAT_VERSION = 1
     metavar="KEY=VALUE",
     help="A sample's metadata, for SAMPLE_METADATA_* variables. Repeat it for each key.",
 )
+@click.option(
+    "--provider",
+    type=click.Choice(ENGINES),
+    help="Also judge each file by what this provider can do, on any host.",
+)
 @json_option
-def command(files: tuple[Path, ...], metadata: tuple[str, ...], as_json: bool) -> None:
+def command(
+    files: tuple[Path, ...], metadata: tuple[str, ...], provider: str | None, as_json: bool
+) -> None:
     """Say whether Compose files and Dockerfiles are supported, with nothing started.
 
     A folder stands for the file that Inspect would find in it. The exit status is 1 if any file
@@ -38,7 +49,8 @@ def command(files: tuple[Path, ...], metadata: tuple[str, ...], as_json: bool) -
     if not all("=" in entry for entry in metadata):
         raise click.BadParameter("write it as KEY=VALUE.", param_hint="--metadata")
     sample = dict(entry.split("=", 1) for entry in metadata) or None
-    results = [(path, _check(path, sample)) for path in map(_discovered, files)]
+    paths = map(_discovered, files)
+    results = [(path, _as_run(_check(path, sample), provider)) for path in paths]
     if as_json:
         print_json(FORMAT_VERSION, files=[_as_data(path, result) for path, result in results])
     else:
@@ -55,6 +67,30 @@ def _check(path: Path, metadata: dict[str, str] | None) -> Examination:
     if is_dockerfile(path):
         return check_dockerfile(path, lambda file: resolve(file).project)
     return check_compose_file(path, metadata)
+
+
+def _as_run(result: Examination, provider: str | None) -> Examination:
+    """With the allow-list that a run would choose, and what the provider would refuse."""
+    from .._loading.allowing import with_allow_list
+    from .._loading.compose.nodes import Node
+    from .._model.configs import PodmanConfig
+
+    if not result.project:
+        return result
+    project, report = with_allow_list(result.project, PodmanConfig()), result.report
+    if project.unenforced:
+        (report.faults if is_strict() else report.warnings).extend(report.unenforced)
+    try:
+        if provider:
+            require_support(provider, project)
+    except UnsupportedError as error:
+        report.error(Node(None), _on_one_line(error.problem), error.remedy or "")
+    report.sort()
+    return dataclasses.replace(result, project=None if report.faults else project)
+
+
+def _on_one_line(listing: str) -> str:
+    return listing.replace(":\n- ", ": ").replace("\n- ", ", ").replace("\n", ". ") + "."
 
 
 def _discovered(path: Path) -> Path:
@@ -79,6 +115,8 @@ def _print(path: Path, result: Examination) -> None:
         verdict = f"not supported, {_count(len(faults), 'error')}"
     tail = f", {_count(len(warnings), 'warning')}" if warnings else ""
     click.echo(f"{printable(str(path))}: {verdict}{tail}")
+    if result.project:
+        click.echo(f"    The agent's network: {printable(describe(result.project))}")
 
 
 def _nearby(file: str) -> str:
@@ -94,7 +132,7 @@ def _as_data(path: Path, result: Examination) -> dict[str, Any]:
         return {
             name: "(hidden)" if name == "content" and value is not None else value
             for name, value in pairs
-            if name != "warnings"
+            if name not in ("warnings", "unenforced")
         }
 
     project = result.project
@@ -103,6 +141,7 @@ def _as_data(path: Path, result: Examination) -> dict[str, Any]:
         "supported": project is not None,
         "errors": [_fault_data(fault) for fault in result.report.faults],
         "warnings": [_fault_data(fault) for fault in result.report.warnings],
+        "network": describe(project) if project else None,
         "project": dataclasses.asdict(project, dict_factory=fields) if project else None,
     }
 

@@ -1,13 +1,18 @@
 """A sandbox that we make: a project, deployed on an engine."""
 
+import asyncio
+import contextlib
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Self
 
 from .._channel.session import GuestSession
 from .._engines import open_engine
 from .._errors import SandboxError, UnsupportedError, host_errors
+from .._loading.allowing import require_filtering
 from .._loading.resolve import Resolved
 from .._model import endpoints
+from .._model.allow_list import checked_entries
 from .._model.configs import ContainerConfig
 from .._model.engine import (
     BuildMode,
@@ -22,11 +27,15 @@ from .._model.engine import (
 from .._model.images import Snapshot
 from .._model.plan import Plan
 from .._model.project import Project
+from .._model.reach import reaches
+from .._model.record import SandboxRecord
 from .._runtime.logs import logger, warn_once
 from .._runtime.redact import hiding
 from .blame import Blame
 from .sandbox import RunningSandbox, StartedService, unique_name
 from .startup import start_services
+
+_LAST_RECORD_SECONDS = 5.0
 
 
 async def prepare(
@@ -34,6 +43,7 @@ async def prepare(
 ) -> tuple[Engine[Any], Plan[Any]]:
     for warning in resolved.project.warnings:
         warn_once(warning)
+    require_filtering(resolved.project)
     with hiding(resolved.project.secret_values()), host_errors("prepare the sandbox"):
         engine = await open_engine(resolved.config)
         return engine, await engine.prepare(resolved.project, build=build, progress=progress)
@@ -59,6 +69,8 @@ class DeployedSandbox(RunningSandbox):
         self.is_self_contained = _is_self_contained(resolved.project)
         self._secrets = resolved.project.secret_values()
         self._deployment: Deployment | None = None
+        self._allowed_hosts = resolved.project.allow_hosts
+        self._last_record: SandboxRecord | None = None
         # A fork's images, which go when it does.
         self._own_snapshots: list[Snapshot] = []
 
@@ -78,11 +90,51 @@ class DeployedSandbox(RunningSandbox):
         with hiding(self._secrets), host_errors("save the sandbox"), session.paused():
             return await container.snapshot(name, temporary=temporary)
 
+    async def set_allowed_hosts(self, hosts: Sequence[str]) -> None:
+        self.service(self.default)
+        entries, project = checked_entries(hosts), self.resolved.project
+        gateway = self._deployment and self._deployment.gateway
+        if project.allow_hosts is None:
+            raise UnsupportedError(
+                "The sandbox started with no allow-list, so it has none to change.",
+                remedy='Give its config `allow_hosts`, such as ["*"] or [].',
+            )
+        if not self._is_watched:
+            raise UnsupportedError(
+                "The sandbox's allow-list is not enforced, so it cannot be changed.",
+                remedy="The warning at its start says why.",
+            )
+        if gateway:
+            await gateway.set_allowed_hosts(entries)
+        self._allowed_hosts = entries
+
+    @property
+    def _is_watched(self) -> bool:
+        """No connection can leave but through its gateway."""
+        unseen = {"online", "shared"}
+        if not (self._deployment and self._deployment.gateway):
+            unseen.add("filtered")
+        return not reaches(self.resolved.project) & unseen
+
+    async def record(self) -> SandboxRecord:
+        if self._state == "stopped" and self._last_record:
+            return self._last_record
+        self.service(self.default)
+        return await self._record()
+
+    async def _record(self) -> SandboxRecord:
+        if not self._is_watched:
+            return SandboxRecord(name=self.identity.name)
+        if gateway := self._deployment and self._deployment.gateway:
+            return await gateway.record()
+        return SandboxRecord(name=self.identity.name, connections=())
+
     async def fork(self) -> Self:
         """Jobs that have ended run again, because the volumes that they filled start empty."""
         self.service(self.default)
         config, project = self.resolved
-        services, fork = dict(project.services), type(self)(self.resolved)
+        project = replace(project, allow_hosts=self._allowed_hosts)
+        services, fork = dict(project.services), type(self)(Resolved(config, project))
         try:
             for name in self.services:
                 saved = await self.snapshot(name, None, temporary=True)
@@ -109,6 +161,9 @@ class DeployedSandbox(RunningSandbox):
 
     async def _give_up(self, *, keep: bool) -> None:
         if self._deployment:
+            with contextlib.suppress(SandboxError, TimeoutError):
+                async with asyncio.timeout(_LAST_RECORD_SECONDS):
+                    self._last_record = await self._record()
             await (self._deployment.keep() if keep else self._deployment.remove())
             self._deployment = None
         while self._own_snapshots:

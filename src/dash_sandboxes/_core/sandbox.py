@@ -11,10 +11,11 @@ from dataclasses import dataclass
 from typing import Literal, Protocol
 
 from .._channel.session import GuestSession
-from .._errors import ConfigError, NotRunningError, SandboxError, host_errors
+from .._errors import ConfigError, NotRunningError, SandboxError, UnsupportedError, host_errors
 from .._model.configs import BaseConfig
 from .._model.endpoints import Tunnel
 from .._model.engine import BuildMode, Container, Identity
+from .._model.record import SandboxRecord
 from .._model.session import Session
 from .._runtime.logs import logger
 from .._runtime.once import Once
@@ -75,6 +76,15 @@ class RunningSandbox(ABC):
     def is_stand_in_for(self, other: "RunningSandbox") -> bool:
         """Whether this one shows that `other` can start early and still be like a fresh one."""
         return False
+
+    async def set_allowed_hosts(self, hosts: Sequence[str]) -> None:
+        raise UnsupportedError(
+            "This sandbox's network is not ours to filter.",
+            remedy="Start one with `allow_hosts` in its config.",
+        )
+
+    async def record(self) -> SandboxRecord:
+        return SandboxRecord(name=self.identity.name)
 
     def status(self, service: str) -> Status:
         started = self.services.get(service)

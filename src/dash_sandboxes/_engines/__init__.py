@@ -1,6 +1,7 @@
-"""Each package here is an engine, named like its config's `provider`. It has three modules:
+"""Each package here but `worker` is an engine, named like its config's `provider`. It has:
 
 - `engine`, with `async def open_engine(config) -> Engine`;
+- `unsupported`, if it cannot run every project, with `def require_support(project)`;
 - `inventory`, which is an `Inventory`;
 - `checks`, with `async def run_checks() -> list[Check]`, for `doctor`, and `NAMES`: the checks
   that a good host shows. One that is left out is shown as skipped.
@@ -9,18 +10,28 @@
 from __future__ import annotations
 
 import importlib
+import importlib.util
 import pkgutil
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from .._model.configs import ContainerConfig
     from .._model.engine import Engine
+    from .._model.project import Project
 
-ENGINES = tuple(module.name for module in pkgutil.iter_modules(__path__) if module.ispkg)
+ENGINES = tuple(
+    each.name for each in pkgutil.iter_modules(__path__) if each.ispkg and each.name != "worker"
+)
 
 
 def engine_module(provider: str, part: str) -> Any:
     return importlib.import_module(f"{__name__}.{provider}.{part}")
+
+
+def require_support(provider: str, project: Project) -> None:
+    """Raise `UnsupportedError` for what the provider could not run on any host."""
+    if importlib.util.find_spec(f"{__name__}.{provider}.unsupported"):
+        engine_module(provider, "unsupported").require_support(project)
 
 
 async def open_engine(config: ContainerConfig) -> Engine[Any]:

@@ -16,3 +16,10 @@ def find_processes(pattern: str) -> list[tuple[re.Match[str], psutil.Process]]:
             if is_ours and (match := re.fullmatch(pattern, " ".join(process.cmdline()).strip())):
                 found.append((match, process))
     return found
+
+
+def is_running(process: psutil.Process) -> bool:
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.Error:
+        return False

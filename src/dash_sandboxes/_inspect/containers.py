@@ -62,7 +62,7 @@ class ContainerEnvironment(Environment):
         """Find what can be found wrong before any sample, and get the images."""
         from .._core.deployed import prepare
         from .._engines import open_engine
-        from .._loading.resolve import as_config, resolve_before_samples
+        from .._loading.resolve import as_config, differs_by_sample, resolve_before_samples
         from .._model.engine import Remote
         from .run import build_mode
 
@@ -71,6 +71,8 @@ class ContainerEnvironment(Environment):
             source = cls._source(config)
             if resolved := resolve_before_samples(source, cls.config_type):
                 engine, _ = await call(prepare(resolved, build_mode(), display.say))
+                if not differs_by_sample(resolved.config):
+                    this_run().say_network_once(resolved.project)
             else:
                 engine = await call(open_engine(as_config(source, cls.config_type)))
         if isinstance(engine, Remote) and engine.server_cpus:
@@ -86,6 +88,7 @@ class ContainerEnvironment(Environment):
         from .._model.engine import Identity
 
         resolved = resolve(cls._source(config), cls.config_type, metadata)
+        this_run().say_network_once(resolved.project)
         sample = ask("sample_active")
         identity = Identity(
             name=unique_name(resolved.project.name_prefix or f"inspect-{task_name[:12]}"),

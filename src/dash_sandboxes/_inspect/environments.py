@@ -5,7 +5,7 @@ Inspect imports every provider at its start, so the core is imported only where 
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Literal, overload
 
 from inspect_ai.util import (
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from .._core.pool import Pool
     from .._core.sandbox import RunningSandbox
     from .._library import Sandbox
+    from .._model.record import SandboxRecord
     from .run import EvalRun
 
 
@@ -134,6 +135,14 @@ class Environment(SandboxEnvironment):
             path = sandbox_path(session.working_dir, file)
             data = await call(session.read_file(path, user=_named(user), limit=limit))
         return data.decode() if text else data
+
+    async def set_allowed_hosts(self, hosts: Sequence[str]) -> None:
+        """Replace the sample's allow-list, and end the connections that it forbids."""
+        await (await self._started()).set_allowed_hosts(hosts)
+
+    async def record(self) -> SandboxRecord:
+        """What the sample's services have reached and been refused."""
+        return await (await self._started()).record()
 
     def default_polling_interval(self) -> float:
         return 0.2

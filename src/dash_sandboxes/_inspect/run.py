@@ -9,8 +9,11 @@ from .._core.limit import Holder, Limit
 from .._core.pool import Pool
 from .._core.sandbox import RunningSandbox
 from .._model.engine import BuildMode
+from .._model.project import Project
+from .._model.reach import describe
 from .._runtime import interrupts
 from .._runtime.loop import call, clean_up
+from . import display
 from .private_names import ask, can_share_limit, share_limit
 
 
@@ -23,6 +26,7 @@ class EvalRun:
         self._pools: dict[str, dict[tuple[str, int | None], Pool]] = defaultdict(dict)
         # Inspect shields clean-up from Ctrl-C, so we count the presses while a pool is in use.
         self._watches: dict[Pool, contextlib.ExitStack] = {}
+        self._networks_said: set[str] = set()
 
     @classmethod
     def current(cls) -> "EvalRun":
@@ -32,6 +36,11 @@ class EvalRun:
         if run is None:
             _outside_evals.set(run := cls())
         return run
+
+    def say_network_once(self, project: Project) -> None:
+        if (network := describe(project)) not in self._networks_said:
+            self._networks_said.add(network)
+            display.say(f"The agent's network: {network}")
 
     async def pool(self, engine: str, provider: str, own_limit: int | None) -> Pool:
         """Someone else's limit also counts what is being removed, so under one no removal waits."""

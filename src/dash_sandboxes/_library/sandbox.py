@@ -17,6 +17,7 @@ from .._model.arguments import SandboxPath, as_bytes, as_limit, make_command, sa
 from .._model.configs import BridgeConfig, ContainerConfig, PodmanConfig
 from .._model.engine import Measurable, Stats
 from .._model.images import Snapshot
+from .._model.record import SandboxRecord
 from .._model.session import DEFAULT_OUTPUT_LIMIT, ExecResult, FileInfo, Session
 from .._runtime.loop import call, clean_up
 from .._runtime.memory import SURELY_FITS, free_memory
@@ -229,6 +230,14 @@ class Sandbox:
         if not isinstance(started.container, Measurable):
             raise lacks(self._running.config.provider, "stats")
         return await cgroup_stats(self) or await call(usage_of(started.session))
+
+    async def set_allowed_hosts(self, hosts: Sequence[str]) -> None:
+        """Replace the allow-list of all its services, and end the connections that it forbids."""
+        await call(self._running.set_allowed_hosts(hosts))
+
+    async def record(self) -> SandboxRecord:
+        """What all its services have reached and been refused. It can be read after `stop` too."""
+        return await call(self._running.record())
 
     def resolve_outside_endpoint(self, url: str) -> str:
         """How the sandbox writes a URL on one of its config's `endpoints`."""

@@ -50,6 +50,8 @@ class SyncSandbox(Blocking[Sandbox]):
     download = blocking(Sandbox.download)
     snapshot = blocking(Sandbox.snapshot)
     stats = blocking(Sandbox.stats)
+    set_allowed_hosts = blocking(Sandbox.set_allowed_hosts)
+    record = blocking(Sandbox.record)
 
     if TYPE_CHECKING:  # overloads do not pass through `blocking`
 

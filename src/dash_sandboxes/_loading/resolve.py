@@ -15,6 +15,7 @@ from .._model.configs import ContainerConfig, PodmanConfig
 from .._model.images import Snapshot
 from .._model.project import Build, Healthcheck, Project, Service
 from .._model.units import parse_size
+from .allowing import with_allow_list
 from .file_names import is_dockerfile
 
 DEFAULT_IMAGE = "python:3.12-bookworm"  # as for Inspect's Docker provider
@@ -38,21 +39,29 @@ def resolve(
     if isinstance(source, Mapping):
         from . import compose
 
-        return Resolved(config_type(), compose.load_mapping(source, base=Path.cwd()))
+        project = compose.load_mapping(source, base=Path.cwd())
+        return Resolved(config_type(), with_allow_list(project, config_type()))
     config = as_config(source, config_type)
-    project = _from_file(_existing(config.file), metadata) if config.file else _bare_image(config)
+    project = _from_file(config, config.file, metadata) if config.file else _bare_image(config)
     return Resolved(config, with_overrides(project, config))
+
+
+def differs_by_sample(config: ContainerConfig) -> bool:
+    if not config.file or is_dockerfile(config.file):
+        return False
+    from . import compose
+
+    return compose.needs_metadata(_existing(config.file))
 
 
 def resolve_before_samples(source: Source, config_type: type[ContainerConfig]) -> Resolved | None:
     """What can be prepared for all samples. Where their metadata matters, that is only images."""
     config = config_type() if isinstance(source, Mapping) else as_config(source, config_type)
-    if not (file := config.file) or is_dockerfile(file):
+    if not ((file := config.file) and differs_by_sample(config)):
         return resolve(source, config_type)
     from . import compose
 
-    if not compose.needs_metadata(_existing(file)):
-        return resolve(source, config_type)
+    with_allow_list(Project(services={}), config)  # for its errors
     services = {
         name: Service(
             name=name,
@@ -122,7 +131,7 @@ def with_overrides(project: Project, config: ContainerConfig) -> Project:
     services = {**project.services, project.default: service}
     used = {name for each in services.values() for name in each.networks}
     networks = {name: network for name, network in project.networks.items() if name in used}
-    return replace(project, services=services, networks=networks)
+    return with_allow_list(replace(project, services=services, networks=networks), config)
 
 
 def _is(kind: Callable[[Path], bool], text: str) -> bool:
@@ -171,11 +180,10 @@ def _existing(file: str) -> Path:
     return path
 
 
-def _offline(service: Service) -> Project:
-    """One service that stays up with no network, as Inspect's Docker provider makes it."""
-    return Project(
-        services={"default": replace(service, idle=True, init=True, network_mode="none")}
-    )
+def _alone(service: Service, config: ContainerConfig) -> Project:
+    """One service that stays up. As under Inspect's Docker provider, it has no network unasked."""
+    mode = "none" if config.allow_hosts is None else "bridge"
+    return Project(services={"default": replace(service, idle=True, init=True, network_mode=mode)})
 
 
 def _bare_image(config: ContainerConfig) -> Project:
@@ -183,13 +191,16 @@ def _bare_image(config: ContainerConfig) -> Project:
     image = config.image or _image(config, os.environ.get("DASH_SANDBOXES_IMAGE") or DEFAULT_IMAGE)
     service = Service(name="default", image=image, entrypoint=(), fallback_working_dir="/workspace")
     # The image's health check is for its command, which is not run.
-    return _offline(replace(service, healthcheck=Healthcheck(test=("NONE",))))
+    return _alone(replace(service, healthcheck=Healthcheck(test=("NONE",))), config)
 
 
-def _from_file(path: Path, metadata: Mapping[str, object] | None) -> Project:
+def _from_file(
+    config: ContainerConfig, file: str, metadata: Mapping[str, object] | None
+) -> Project:
+    path = _existing(file)
     if is_dockerfile(path):
         build = Build(context=str(path.parent), dockerfile=str(path))
-        return _offline(Service(name="default", build=build, stop_grace_period=1))
+        return _alone(Service(name="default", build=build, stop_grace_period=1), config)
     from . import compose
 
     return compose.load_file(path, metadata=metadata)

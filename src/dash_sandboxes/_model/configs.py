@@ -3,9 +3,9 @@
 import difflib
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, Self
 from urllib.parse import urlsplit
 
 import pydantic
@@ -13,6 +13,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 from pydantic_core import core_schema
 
 from .._errors import ConfigError
+from .allow_list import checked_entries
 from .units import parse_size
 
 FORMAT_VERSION = 1
@@ -101,6 +102,7 @@ def _checked_size(value: object) -> object:
 Text = Annotated[str, Field(min_length=1, pattern=r"^[^\x00]*$", coerce_numbers_to_str=True)]
 HostPath = Annotated[Text, BeforeValidator(_path_text)]
 Size = Annotated[int | str, BeforeValidator(_checked_size)]
+Hosts = Annotated[Sequence[str], BeforeValidator(checked_entries)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
 
@@ -143,6 +145,13 @@ class ContainerConfig(BaseConfig):
     user: Text | None = None
     working_dir: Annotated[HostPath, Field(pattern="^/")] | None = None
     endpoints: tuple[OutsideEndpoint, ...] = ()
+    allow_hosts: Hosts | None = None
+
+    @pydantic.model_validator(mode="after")
+    def _refuse_list_with_nothing_to_filter(self) -> Self:
+        if self.allow_hosts is not None and self.network == "host":
+            raise ValueError("allow_hosts cannot filter the host's network. Leave out `network`.")
+        return self
 
 
 class PodmanConfig(ContainerConfig):

@@ -5,7 +5,7 @@ from the small protocols at the end that its classes implement.
 """
 
 import socket
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol, TypeVar, runtime_checkable
 
@@ -13,6 +13,7 @@ from .evidence import Inside, Machine
 from .images import Image, Snapshot
 from .plan import ContainerSpec, Plan
 from .project import Project
+from .record import SandboxRecord
 
 AnyPlan = TypeVar("AnyPlan", bound=Plan[Any])
 
@@ -136,8 +137,21 @@ class Container(Protocol):
         """Inspect asks at every sample's start, so start no process unless ports are published."""
 
 
+class Gateway(Protocol):
+    """What holds a sample's own networks, and its way out. Raises `EngineError` once it is lost."""
+
+    async def set_allowed_hosts(self, hosts: Sequence[str]) -> None:
+        """Returns when the connections that are no longer allowed have ended."""
+
+    async def record(self) -> SandboxRecord: ...
+
+
 class Deployment(Protocol):
     """One sample's resources."""
+
+    @property
+    def gateway(self) -> Gateway | None:
+        """None if its networks are not ours."""
 
     async def start(self, service: str) -> Container:
         """Called for independent services at the same moment."""

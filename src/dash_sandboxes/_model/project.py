@@ -229,7 +229,12 @@ class Project:
     networks: Mapping[str, Network] = field(default_factory=dict)
     volumes: Mapping[str, Volume] = field(default_factory=dict)
     name_prefix: str | None = None  # Inspect's `project_prefix`
+    # What the services that would be online may reach. With None they are not filtered.
+    allow_hosts: tuple[str, ...] | None = None
+    allow_hosts_from: Literal["file", "config", "variable"] | None = None
     warnings: tuple[str, ...] = ()
+    # Warnings that strict mode turns into errors.
+    unenforced: tuple[str, ...] = ()
 
     def with_default_service(self, **changes: Any) -> Self:
         service = replace(self.services[self.default], **changes)

@@ -5,14 +5,15 @@ import io
 import json
 import os
 import shutil
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..._model.engine import LOGIN_SHELL
 from ..._model.linux import ALL_CAPABILITIES, DOCKER_CAPABILITIES
 from ..._model.project import Limits
 from ..._runtime.processes import require_program
-from .subordinate_ids import as_namespace_root, subordinate_ids
+from .subordinate_ids import job_command, subordinate_ids
 
 GUEST = "/.singularity.d/dash-sandboxes/guest"
 # Where --nv puts the driver.
@@ -62,6 +63,14 @@ class Setup:
     binds: list[Bind]
     # Why the layers need fuse-overlayfs, which only Apptainer mounts.
     why_fuse: str | None = None
+    # The options of each tmpfs that is to be mounted in the sample's folder, by its path there.
+    tmpfs: Mapping[str, list[str]] = field(default_factory=dict)
+    # The paths of the "user" and "network" namespaces to start in, if they are ours.
+    namespaces: Mapping[str, str | None] | None = None
+
+    @property
+    def needs_our_namespace(self) -> bool:
+        return bool(self.tmpfs or self.namespaces)
 
 
 def program() -> str:
@@ -108,14 +117,17 @@ class InstanceCommands:
             *("--containall", "--no-mount=tmp,home,cwd,hostfs,bind-paths", *setup.options),
             *map(_mount_option, setup.binds),
         ]
-        if setup.why_fuse or not own_overlay:
+        steps: dict[str, object] = {"tmpfs": setup.tmpfs}
+        if own_overlay and not setup.why_fuse:
+            steps["mount_points"] = _mount_points(setup)
+            command += ["--writable", "./root", self.name, _STAY]
+        elif setup.needs_our_namespace:
+            command += ["--overlay=layer", "./image", self.name, _STAY]
+        else:
             return [*command, *_root_options(), "--overlay=layer", "./image", self.name, _STAY]
-        mount_points = dict.fromkeys(_OWN_FOLDERS, True) | dict.fromkeys(_OWN_FILES, False)
-        if "--nv" in setup.options and shutil.which("nvidia-smi"):
-            mount_points["/usr/bin/nvidia-smi"] = False
-        mount_points |= {bind.target: bind.source.is_dir() for bind in setup.binds}
-        command += ["--writable", "./root", self.name, _STAY]
-        return as_namespace_root("run-on-overlay", self.folder, json.dumps(mount_points), *command)
+        own = {"user": None, "network": None} if os.geteuid() == 0 else subordinate_ids()
+        where = json.dumps(setup.namespaces or own)
+        return job_command(where, "run", self.folder, json.dumps(steps), *command)
 
     def guest(self, user: str, *arguments: str, cwd: str = "/") -> list[str]:
         """Apptainer joins an instance only as root, so the guest takes on the user itself."""
@@ -127,6 +139,14 @@ class InstanceCommands:
     def shell(self, user: str, cwd: str) -> tuple[str, ...]:
         command = self.guest(user, "init", "--", "/bin/sh", "-c", LOGIN_SHELL, cwd=cwd)
         return ("env", "-i", *(f"{name}={value}" for name, value in self.env.items()), *command)
+
+
+def _mount_points(setup: Setup) -> dict[str, bool]:
+    """Whether each is a folder."""
+    points = dict.fromkeys(_OWN_FOLDERS, True) | dict.fromkeys(_OWN_FILES, False)
+    if "--nv" in setup.options and shutil.which("nvidia-smi"):
+        points["/usr/bin/nvidia-smi"] = False
+    return points | {bind.target: bind.source.is_dir() for bind in setup.binds}
 
 
 def _process_options(capabilities: frozenset[str]) -> list[str]:

@@ -1,4 +1,4 @@
-"""Starting, keeping and removing a sample's instance."""
+"""Starting, keeping and removing a sample's instances."""
 
 import dataclasses
 import os
@@ -6,23 +6,45 @@ import re
 
 from ..._errors import StartupError, host_errors
 from ..._model.engine import BuildMode, Container, Deployment, Engine, Identity, Progress
-from ..._model.plan import Plan, specify
+from ..._model.plan import ContainerSpec, Plan, specify
 from ..._model.project import Project, Service
+from ..._model.reach import owner_of_network
 from ..._runtime.logs import not_enforced
 from ..._runtime.once import per_process
 from ..._runtime.paths import read_if_there
-from ..._runtime.tasks import Tasks
+from ..._runtime.tasks import Tasks, shielded
 from .. import rlimits
 from ..labels import labels_of
-from . import commands, file_systems, gpus, removal, sample_folder, switches, users
+from ..worker.client import Gateway
+from ..worker.planning import OwnNetworks
+from . import commands, file_systems, gpus, networks, removal, sample_folder, switches, users
 from .image import UnpackedImage
 from .images import image_of
 from .instance import Instance
 from .inventory import record_in
-from .unsupported import only_service
+from .unsupported import require_support
+from .volumes import Volumes
 
 SCRATCH_REMEDY = "Set APPTAINER_TMPDIR to a folder on a local disk that has room."
 LIMITS_REMEDY = "Apptainer applies none in our user namespace. Slurm or Podman can enforce them."
+
+
+@dataclasses.dataclass(frozen=True)
+class ApptainerPlan(Plan[UnpackedImage]):
+    own_networks: OwnNetworks | None
+
+
+async def specs_of(
+    project: Project, build: BuildMode, progress: Progress
+) -> dict[str, ContainerSpec[UnpackedImage]]:
+    images = {}
+    # One service may run what another builds.
+    for each in sorted(project.services.values(), key=lambda each: not each.build):
+        images[each.name] = await image_of(each, build, progress)
+    specs = specify(project, images)
+    for spec in specs.values():
+        users.require_user(spec)
+    return specs
 
 
 class ApptainerEngine:
@@ -32,60 +54,80 @@ class ApptainerEngine:
 
     async def prepare(
         self, project: Project, *, build: BuildMode, progress: Progress
-    ) -> Plan[UnpackedImage]:
-        service = only_service(project)
-        specs = specify(project, {service.name: await image_of(service, build, progress)})
-        users.require_user(specs[service.name])
-        return Plan(project, specs)
+    ) -> ApptainerPlan:
+        require_support(project)
+        ours = networks.plan(project)
+        return ApptainerPlan(project, await specs_of(project, build, progress), ours)
 
     async def deploy(
-        self, plan: Plan[UnpackedImage], identity: Identity, progress: Progress
+        self, plan: ApptainerPlan, identity: Identity, progress: Progress
     ) -> Deployment:
         users.warn_of_lack(removal.scratch_root())
         rlimits.warn_of_inherited()
-        return _Deployment(self, plan, identity)
+        deployment = _Deployment(self, plan, identity)
+        try:
+            if deployment.gateway:
+                await deployment.gateway.open()
+        except BaseException:
+            await shielded(deployment.remove())
+            raise
+        return deployment
 
 
 _shared = per_process(ApptainerEngine)
 
 
-async def open_engine(config: object) -> Engine[Plan[UnpackedImage]]:
+async def open_engine(config: object) -> Engine[ApptainerPlan]:
     commands.program()
     return _shared()
 
 
 class _Deployment:
-    def __init__(
-        self, engine: ApptainerEngine, plan: Plan[UnpackedImage], identity: Identity
-    ) -> None:
+    def __init__(self, engine: ApptainerEngine, plan: ApptainerPlan, identity: Identity) -> None:
         self._engine, self._plan, self._identity = engine, plan, identity
         self._link = removal.links() / identity.name
         self._folder = removal.scratch_root() / f"dash-sandboxes-{os.urandom(8).hex()}"
         self._ticket = removal.register(self._link, self._folder)
         self._record = record_in(self._folder)
         self._tasks = Tasks()
-        self._instance: Instance | None = None
+        self._instances: dict[str, Instance] = {}
+        self._volumes = Volumes(plan.project, self._folder)
+        self.gateway = Gateway(plan.own_networks, identity) if plan.own_networks else None
 
     async def start(self, service: str) -> Container:
-        spec, identity, folder = self._plan.containers[service], self._identity, self._folder
+        spec, identity = self._plan.containers[service], self._identity
         default = service == self._plan.project.default
         name = identity.name if default else f"{identity.name}-{service}"
+        folder = removal.folder_of(name, identity.name, self._folder)
         labels = labels_of(identity, service, default=default, working_dir=spec.working_dir)
         with host_errors(f"set up the sandbox's files in {folder}", SCRATCH_REMEDY):
-            folder.mkdir(mode=0o700)
+            if not self._instances:
+                self._folder.mkdir(mode=0o700)
+            instance = self._instances[name] = Instance(name, folder, spec, self.gateway)
             self._record.add(name, labels | {"user": spec.user})
             self._make_link()
-            setup = sample_folder.fill(folder, spec)
-            self._instance = Instance(name, folder, spec)
-            await self._launch(self._instance, spec.service, setup)
-            if setup.why_fuse and (init := self._instance.init):
+            volumes = await self._volumes.binds(spec)
+            setup = sample_folder.fill(folder, spec, self._place(spec.service), volumes)
+            await self._launch(instance, spec.service, setup)
+            if setup.why_fuse and (init := instance.init):
                 file_systems.require_fuse(read_if_there(f"/proc/{init.pid}/mounts"), setup.why_fuse)
             if spec.service.gpus:
                 await gpus.register_driver(commands.InstanceCommands(name, folder))
-            await self._instance.start_service(self._tasks)
+            await instance.start_service(self._tasks)
         if identity.keep:
             self._ticket.release()
-        return self._instance
+        return instance
+
+    def _place(self, service: Service) -> sample_folder.Place:
+        owner, gateway = owner_of_network(self._plan.project, service), self.gateway
+        if not (gateway and owner.name in gateway.namespaces):
+            return sample_folder.Place(is_hosts=owner.network_mode == "host")
+        gateway.require_alive()
+        user = gateway.user_namespace if os.geteuid() else None
+        return sample_folder.Place(
+            namespaces={"user": user, "network": gateway.namespaces[owner.name]},
+            addresses=gateway.layout.members[owner.name].addresses,
+        )
 
     def _make_link(self) -> None:
         if not self._link.is_symlink():  # someone may have deleted the whole state folder
@@ -111,8 +153,12 @@ class _Deployment:
 
     async def remove(self) -> None:
         await self._tasks.close()
-        init = self._instance.init if self._instance else None
-        await removal.remove(self._link, self._folder, init)
+        inits = {name: instance.init for name, instance in self._instances.items()}
+        try:
+            await removal.remove(self._link, self._folder, inits)
+        finally:
+            if self.gateway:
+                await self.gateway.close()
         self._ticket.release()
 
     async def keep(self) -> None:
@@ -121,6 +167,8 @@ class _Deployment:
             if self._folder.exists():
                 self._make_link()
                 self._record.hand_over()
+        if self.gateway:
+            await self.gateway.keep()
         self._ticket.release()
 
 

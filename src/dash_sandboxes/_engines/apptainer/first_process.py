@@ -11,7 +11,7 @@ import weakref
 import psutil
 
 from ..._runtime.paths import read_if_there
-from . import removal
+from ..host_processes import is_running
 
 # See pidfd_open(2). Linux keeps the status of a process that has been reaped since 6.15.
 _PIDFD_GET_INFO, _PIDFD_INFO_EXIT = 0xC040FF0B, 1 << 3
@@ -29,7 +29,7 @@ class FirstProcess(psutil.Process):
 
     def is_alive(self) -> bool:
         """It lets go of its mounts before it takes the other processes with it."""
-        return removal.is_running(self) and bool(read_if_there(f"/proc/{self.pid}/mounts"))
+        return is_running(self) and bool(read_if_there(f"/proc/{self.pid}/mounts"))
 
     async def was_killed(self) -> bool:
         """By a SIGKILL, which cannot come from inside. Other signals from there can end it."""

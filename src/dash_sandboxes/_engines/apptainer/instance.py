@@ -21,7 +21,9 @@ from ..._runtime.redact import redact
 from ..._runtime.spawning import socket_pair
 from ..._runtime.tasks import Tasks, shielded
 from .. import inside
+from ..host_processes import is_running
 from ..layers import Layers
+from ..worker.client import Gateway
 from . import namespace, removal
 from .commands import InstanceCommands, Setup
 from .first_process import FirstProcess
@@ -35,7 +37,10 @@ _MAKE_FOLDER_FOR = 'test -d "$1" || { mkdir -p "$1" && chown "$2" "$1"; }'
 
 
 class Instance:
-    def __init__(self, name: str, folder: Path, spec: ContainerSpec[UnpackedImage]) -> None:
+    def __init__(
+        self, name: str, folder: Path, spec: ContainerSpec[UnpackedImage], gateway: Gateway | None
+    ) -> None:
+        self._gateway = gateway
         self.name = self.id = name
         self.spec = spec
         self.lacks_working_dir = False
@@ -171,6 +176,8 @@ class Instance:
     async def raise_if_host_failed(self, *, signalled: bool = False) -> None:
         if not (self._folder / "pid").exists():
             raise EngineError(f"The sandbox {self.name} was removed while it was in use.")
+        if self._gateway:
+            self._gateway.require_alive()
         await asyncio.to_thread(self._layers.require_intact)  # the cache may be far away
 
     async def look_inside(self) -> Inside:
@@ -182,7 +189,7 @@ class Instance:
         if self._main:
             code = (await self._main.result()).returncode
             return code if code >= 0 else 128 - code
-        while self.init and removal.is_running(self.init):
+        while self.init and is_running(self.init):
             await asyncio.sleep(0.5)
         return 137
 
@@ -190,4 +197,6 @@ class Instance:
         return end_of_log(self._folder / "log")
 
     async def access(self, user: str | None) -> Access:
-        return Access(shell=self._commands.shell(user or self.spec.user, self.spec.working_dir))
+        ports = self._gateway.ports.get(self.spec.service.name, ()) if self._gateway else ()
+        shell = self._commands.shell(user or self.spec.user, self.spec.working_dir)
+        return Access(shell=shell, ports=ports)

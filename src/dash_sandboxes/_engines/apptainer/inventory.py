@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -30,10 +31,11 @@ def _folders() -> dict[str, Path]:
             if link.is_symlink():
                 found[link.name] = link.readlink()
     # Someone may have deleted the links. A folder with no instance here may be another machine's.
-    if unlinked := dict(removal.find_monitors()).keys() - found.keys():
+    running = dict(removal.find_monitors())
+    if unlinked := {name for name in running if not any(map(name.startswith, found))}:
         for folder in filter(is_our_folder, removal.scratch_root().glob("dash-sandboxes-*")):
-            names = {each.name for each in record_in(folder).read("")}
-            found |= dict.fromkeys(names & unlinked, folder)
+            listed = record_in(folder).read("")
+            found |= {each.labels["project"]: folder for each in listed if each.name in unlinked}
     return found
 
 
@@ -44,16 +46,16 @@ async def sandboxes() -> list[ListedSandbox]:
 def _instances() -> list[Resource]:
     found, running = [], dict(removal.find_monitors())
     for name, folder in _folders().items():
-        state = "running" if name in running else "exited"
         with contextlib.suppress(FileNotFoundError):  # it was removed meanwhile
-            found += record_in(folder).read(state) or [_without_record(name, state)]
+            for each in record_in(folder).read("") or [_without_record(name)]:
+                found.append(replace(each, state="running" if each.name in running else "exited"))
     return found
 
 
-def _without_record(name: str, state: str) -> Resource:
+def _without_record(name: str) -> Resource:
     created = datetime.fromtimestamp((removal.links() / name).lstat().st_mtime, UTC)
     labels = labels_without_record(name)
-    return Resource(kind="container", name=name, labels=labels, created=created, state=state)
+    return Resource(kind="container", name=name, labels=labels, created=created)
 
 
 async def remove(sandboxes: Sequence[ListedSandbox]) -> None:
@@ -73,5 +75,6 @@ def shell(
 ) -> Sequence[str]:
     if not (folder := _folders().get(sandbox.name)):
         raise NotRunningError(f"{sandbox.name} has been removed.")
+    folder = removal.folder_of(container.name, sandbox.name, folder)
     commands, labels = InstanceCommands(container.name, folder), container.labels
     return commands.shell(user or labels.get("user", ""), labels.get("workdir") or "/")

@@ -2,7 +2,8 @@
 
     python -I -S namespace.py RANGES JOB FOLDER [ARGUMENT...]
 
-It runs at every start of a sandbox, so it imports nothing of ours.
+RANGES is JSON: the subordinate ids, null, or a mapping that names namespaces to join. It runs
+at every start of a sandbox, so it imports nothing of ours.
 """
 
 import ctypes
@@ -18,7 +19,8 @@ FAILED = 75
 # In place of RANGES: we are root of such a namespace already.
 INSIDE = "inside"
 
-_CLONE_NEWNS, _CLONE_NEWUSER = 0x20000, 0x10000000
+_CLONE_NEWNS, _CLONE_NEWUSER, _CLONE_NEWNET = 0x20000, 0x10000000, 0x40000000
+_MS_NOSUID, _MS_NODEV, _MS_NOEXEC, _MS_REC, _MS_SLAVE = 2, 4, 8, 0x4000, 0x80000
 # Where Apptainer's unpacker notes the owner that it was not allowed to set.
 _OWNER_NOTE = "user.rootlesscontainers"
 
@@ -51,18 +53,42 @@ def _enter(ranges: list[list[int]] | None) -> None:
         raise OSError(errno.EPERM, "cannot map the subordinate ids")
 
 
-def _run_on_overlay(folder: Path, mount_points: str, *command: str) -> None:
-    """Mount `folder`/root, and become `command`.
+def _join(user: str | None, network: str | None) -> None:
+    """Real root joins no user namespace."""
+    given = ((user, _CLONE_NEWUSER), (network, _CLONE_NEWNET))
+    for descriptor, kind in [(os.open(path, os.O_RDONLY), kind) for path, kind in given if path]:
+        _call("setns", descriptor, kind)
+    _call("unshare", _CLONE_NEWNS)
+    _call("mount", None, b"/", None, ctypes.c_ulong(_MS_REC | _MS_SLAVE), None)
+
+
+def _run(folder: Path, steps: str, *command: str) -> None:
+    """Mount what `steps` asks for in `folder`, and become `command`."""
+    os.chdir(folder)  # the options cannot hold a path with a comma or a colon
+    asked = json.loads(steps)
+    for path, options in asked.get("tmpfs", {}).items():
+        _mount_tmpfs(path, options)
+    if "mount_points" in asked:
+        _mount_overlay()
+        _make_mount_points(asked["mount_points"])
+    os.execv(command[0], command)
+
+
+def _mount_tmpfs(path: str, options: list[str]) -> None:
+    flags = _MS_NOSUID | _MS_NODEV | (0 if "exec" in options else _MS_NOEXEC)
+    data = ",".join(option for option in options if "=" in option)
+    _call("mount", b"tmpfs", path.encode(), b"tmpfs", ctypes.c_ulong(flags), data.encode())
+
+
+def _mount_overlay() -> None:
+    """At root/.
 
     Apptainer's own --overlay leaves out `userxattr`. Without it an unprivileged overlay cannot mark
     a folder as replaced, and deleting any folder of the image fails with an I/O error.
     """
-    os.chdir(folder)  # the options cannot hold a path with a comma or a colon
     os.setxattr("layer", "user.probe", b"")  # the kernel would mount it anyway, and fail later
     options = b"lowerdir=image,upperdir=layer/upper,workdir=layer/work,userxattr"
     _call("mount", b"overlay", b"root", b"overlay", ctypes.c_ulong(0), options)
-    _make_mount_points(json.loads(mount_points))
-    os.execv(command[0], command)
 
 
 def _make_mount_points(is_folder: dict[str, bool]) -> None:
@@ -81,6 +107,11 @@ def _make_mount_points(is_folder: dict[str, bool]) -> None:
 
 def _delete(folder: Path) -> None:
     os.execvp("rm", ["rm", "-rf", "--", str(folder)])
+
+
+def _fill(folder: Path, source: str) -> None:
+    if not any(folder.iterdir()):
+        os.execvp("cp", ["cp", "-a", "-T", "--", source, str(folder)])
 
 
 def _restore_owners(rootfs: Path) -> None:
@@ -106,7 +137,8 @@ def _owner_in(note: bytes) -> tuple[int, int]:
 
 
 _JOBS: dict[str, Callable[..., None]] = {
-    "run-on-overlay": _run_on_overlay,
+    "run": _run,
+    "fill": _fill,
     "delete": _delete,
     "restore-owners": _restore_owners,
 }
@@ -114,7 +146,8 @@ _JOBS: dict[str, Callable[..., None]] = {
 if __name__ == "__main__":
     try:
         if sys.argv[1] != INSIDE:
-            _enter(json.loads(sys.argv[1]))
+            where = json.loads(sys.argv[1])
+            _join(**where) if isinstance(where, dict) else _enter(where)
         _JOBS[sys.argv[2]](Path(sys.argv[3]), *sys.argv[4:])
     except OSError as error:
         print(error, file=sys.stderr)

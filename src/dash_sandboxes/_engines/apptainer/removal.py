@@ -1,4 +1,4 @@
-"""Stops an instance and deletes its folder: for its owner, for the reaper and for `cleanup`.
+"""Stops a sandbox's instances and deletes its folder: for its owner, the reaper and `cleanup`.
 
 A link in the user's state folder leads to each sample's folder, because another process may have
 another TMPDIR. Tickets on disk run this module by its name, so it must stay here:
@@ -12,6 +12,7 @@ import asyncio
 import contextlib
 import os
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 
 import psutil
@@ -20,7 +21,8 @@ from ..._errors import EngineError, SandboxError, host_errors
 from ..._runtime import reaper
 from ..._runtime.paths import state_dir
 from ..._runtime.processes import run_process
-from ..host_processes import find_processes
+from ..._runtime.tasks import finish_all
+from ..host_processes import find_processes, is_running
 from . import as_root
 
 _STOP_WAIT = 30.0
@@ -39,13 +41,6 @@ def links() -> Path:
 
 def register(*paths: Path) -> reaper.Ticket:
     return reaper.run_command([sys.executable, "-P", "-m", __name__, *map(str, paths)])
-
-
-def is_running(process: psutil.Process) -> bool:
-    try:
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    except psutil.Error:
-        return False
 
 
 def find_monitors() -> list[tuple[str, psutil.Process]]:
@@ -86,11 +81,23 @@ async def delete(folder: Path) -> None:
             raise EngineError(f"Cannot delete {folder}: {result.error_text}")
 
 
-async def remove(link: Path, folder: Path, init: psutil.Process | None = None) -> None:
+def folder_of(instance: str, sandbox: str, folder: Path) -> Path:
+    """The default service's instance has the sandbox's name, and its folder."""
+    return folder if instance == sandbox else folder / "services" / instance
+
+
+async def remove(
+    link: Path, folder: Path, inits: Mapping[str, psutil.Process | None] | None = None
+) -> None:
+    """`inits` has the first process of each instance, where the caller knows them."""
     with host_errors(f"remove the sandbox {link.name}"):
         # First, so that a run which is using it sees that its commands did not do this.
-        (folder / "pid").unlink(missing_ok=True)
-        await stop(link.name, init)
+        for each in (folder, *folder.glob("services/*")):
+            (each / "pid").unlink(missing_ok=True)
+        if inits is None:
+            running = [name for name, _ in await asyncio.to_thread(find_monitors)]
+            inits = {name: None for name in running if f"{name}-".startswith(f"{link.name}-")}
+        await finish_all(*(stop(name, init) for name, init in inits.items()))
         await delete(folder)
         link.unlink(missing_ok=True)
 

@@ -1,26 +1,40 @@
 """Fills a sample's folder: its writable layer, and the files that are mounted into it."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 
 from ..._guest import guest_folder
 from ..._model.images import Image
 from ..._model.plan import ContainerSpec
-from ..._model.project import Service
+from ..._model.project import Mount, Service
 from ..._runtime.logs import not_enforced
 from ..host_files import key_of, nested_binds, require_mount_sources
+from ..worker.layout import NOWHERE, RESOLVER
 from . import file_systems, gpus
 from .commands import GUEST, LIBRARIES, Bind, Setup
 from .image import UnpackedImage
 from .unsupported import can_set
 
+_SHM = "/dev/shm"
 _DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 
-def fill(folder: Path, spec: ContainerSpec[UnpackedImage]) -> Setup:
+class Place(NamedTuple):
+    """Where a service is on the network."""
+
+    is_hosts: bool = False
+    # With none of ours, it has only its loopback.
+    namespaces: Mapping[str, str | None] | None = None
+    addresses: Sequence[str] = ()
+
+
+def fill(
+    folder: Path, spec: ContainerSpec[UnpackedImage], place: Place, volumes: list[Bind]
+) -> Setup:
     service, image = spec.service, spec.image
     require_mount_sources(spec)
     for part in ("layer/upper", "layer/work", "root", "records", "files"):
@@ -35,18 +49,34 @@ def fill(folder: Path, spec: ContainerSpec[UnpackedImage]) -> Setup:
 
     hostname = service.hostname or key_of(folder.name)[:12]
     options = [f"--hostname={hostname}"]
-    if service.network_mode != "host":
-        # Left to itself, Apptainer would copy in the host's name servers and search domains.
+    # Left to itself, Apptainer would copy in the host's name servers and search domains.
+    if place.namespaces:
+        options.append(f"--dns={RESOLVER}")
+    elif not place.is_hosts:
         options += ["--net", "--network=none", "--dns=127.0.0.1"]
     if service.gpus:
         gpus.require_driver()
         options.append("--nv")
-    binds = {bind.target: bind for bind in _binds(folder, spec, hostname)}
+    binds = {bind.target: bind for bind in (*volumes, *_binds(folder, spec, hostname, place))}
+    tmpfs = {}
+    for mount in _tmpfs_mounts(spec):
+        path = f"files/{key_of(mount.type, mount.target)}"
+        (folder / path).mkdir(exist_ok=True)
+        tmpfs[path] = ["mode=1777", *mount.options]
+        binds[mount.target] = Bind(folder / path, mount.target, mount.read_only)
     why_fuse = file_systems.why_fuse(image.rootfs, folder.parent)
-    return Setup(options, [binds[target] for target in sorted(binds)], why_fuse)
+    in_order = [binds[target] for target in sorted(binds)]
+    return Setup(options, in_order, why_fuse, tmpfs, place.namespaces)
 
 
-def _binds(folder: Path, spec: ContainerSpec[Image], hostname: str) -> Iterator[Bind]:
+def _tmpfs_mounts(spec: ContainerSpec[Image]) -> Iterator[Mount]:
+    size = spec.service.shm_size
+    if size and all(mount.target != _SHM for mount in spec.mounts):
+        yield Mount(type="tmpfs", target=_SHM, options=(f"size={size}",))
+    yield from (mount for mount in spec.mounts if mount.type == "tmpfs")
+
+
+def _binds(folder: Path, spec: ContainerSpec[Image], hostname: str, place: Place) -> Iterator[Bind]:
     """The last for a target counts."""
     service, image = spec.service, spec.image
 
@@ -71,7 +101,7 @@ def _binds(folder: Path, spec: ContainerSpec[Image], hostname: str) -> Iterator[
     # Apptainer sources this for every process that joins, so no value is on a command line.
     variables = _variables(service, image, hostname)
     yield file("/.singularity.d/env/99-zz-dash-sandboxes.sh", variables, 0o600)
-    yield file("/etc/hosts", _hosts(service, hostname), 0o644, read_only=False)
+    yield file("/etc/hosts", _hosts(service, hostname, place), 0o644, read_only=False)
     if service.gpus:
         yield file(gpus.LOADER_SETTINGS, f"{LIBRARIES}\n", 0o644)
     binds = [mount for mount in spec.mounts if mount.type == "bind"]
@@ -106,15 +136,16 @@ def _variables(service: Service, image: Image, hostname: str) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _hosts(service: Service, hostname: str) -> str:
-    if service.network_mode == "host":
+def _hosts(service: Service, hostname: str, place: Place) -> str:
+    if place.is_hosts:
         text = Path("/etc/hosts").read_text(errors="replace").rstrip() + "\n"
     else:
         text = "127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n"
     names = [hostname]
-    for attachment in service.networks.values():
+    for attachment in () if place.addresses else service.networks.values():  # no name server
         names += [service.name, *attachment.aliases]
-    entries = [*service.extra_hosts, *((name, "127.0.0.1") for name in dict.fromkeys(names))]
-    for name, address in entries:
-        text += f"{'127.0.0.1' if address == 'host-gateway' else address}\t{name}\n"
+    own = [(name, at) for name in dict.fromkeys(names) for at in place.addresses or ["127.0.0.1"]]
+    gateway = "127.0.0.1" if place.is_hosts else NOWHERE
+    for name, address in (*service.extra_hosts, *own):
+        text += f"{gateway if address == 'host-gateway' else address.strip('[]')}\t{name}\n"
     return text

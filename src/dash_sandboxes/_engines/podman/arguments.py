@@ -7,7 +7,8 @@ from ..._guest import GUEST_PATH
 from ..._model.images import Image
 from ..._model.plan import ContainerSpec
 from ..._model.project import Service
-from . import limits, mounts, networks, privileges
+from ..worker.client import Gateway
+from . import limits, mounts, networks, own_networks, privileges
 from .client import csv_field
 from .host import Host
 from .images import PodmanImage
@@ -74,16 +75,20 @@ def image_flags(spec: ContainerSpec[PodmanImage], host: Host) -> list[str]:
     ]
 
 
-async def sample_flags(spec: ContainerSpec[Image], names: Names, host: Host) -> list[str]:
+async def sample_flags(
+    spec: ContainerSpec[Image], names: Names, host: Host, gateway: Gateway | None = None
+) -> list[str]:
     """What differs from one sample to the next."""
     service = spec.service
+    hostname = _hostname(service)
+    place = own_networks.place_of(service, gateway, hostname) if gateway else None
     namespaces = {"pid": service.pid, "ipc": service.ipc}
     return [
         *(f"--{name}={names.namespace(mode)}" for name, mode in namespaces.items() if mode),
-        *_hostname_flags(service),
+        *_hostname_flags(service, hostname),
         *mounts.flags(spec, names),
         *privileges.selinux_flags(spec, names.project, host),
-        *await networks.flags(service, names, host),
+        *await networks.flags(service, names, host, place),
     ]
 
 
@@ -112,10 +117,15 @@ def _read_only_flags(spec: ContainerSpec[Image], host: Host) -> list[str]:
     return flags
 
 
-def _hostname_flags(service: Service) -> list[str]:
+def _hostname(service: Service) -> str | None:
     """Docker sets HOSTNAME for every process, and Podman only for the first. So we choose it."""
     if service.uts == "host" or (service.network_mode == "host" and not service.hostname):
+        return None
+    return service.hostname or secrets.token_hex(6)
+
+
+def _hostname_flags(service: Service, name: str | None) -> list[str]:
+    if name is None:
         return ["--uts=host"]
-    name = service.hostname or secrets.token_hex(6)
     variable = [] if "HOSTNAME" in service.environment else [f"--env=HOSTNAME={name}"]
     return [f"--hostname={name}", *variable]

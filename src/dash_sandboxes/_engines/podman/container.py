@@ -14,6 +14,7 @@ from ..._model.images import Snapshot
 from ..._model.plan import ContainerSpec
 from ..._runtime.logs import warn_once
 from .. import inside
+from ..worker.client import Gateway
 from . import network_helpers, networks, usage
 from .client import Podman
 from .client.commands import shell_command
@@ -40,6 +41,7 @@ class PodmanContainer:
     folder: Path | None = None
     # The pids of programs that serve its network, and that will end with another job.
     borrowed_helpers: Sequence[str] = ()
+    gateway: Gateway | None = None
 
     def __post_init__(self) -> None:
         host = self.store.host
@@ -142,6 +144,8 @@ class PodmanContainer:
             self._on_disk.require_intact(restarts_itself=self.spec.service.restart != "no")
             self._on_disk.forget_kills_outlived()
         network_helpers.require_alive(self.borrowed_helpers)
+        if self.gateway:
+            self.gateway.require_alive()
 
     async def look_inside(self) -> Inside:
         pid = self._on_disk.pid() if self._on_disk else None
@@ -163,6 +167,8 @@ class PodmanContainer:
         return Access(shell=shell, vscode=user is None, ports=ports)
 
     async def _ports(self) -> tuple[PublishedPort, ...]:
+        if self.gateway:
+            return self.gateway.ports.get(self.spec.service.name, ())
         details = await Podman().inspect(self.name) or {}
         return tuple(
             PublishedPort(

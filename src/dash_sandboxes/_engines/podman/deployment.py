@@ -14,6 +14,7 @@ from ..._model.inventory import Kind
 from ..._model.project import Service, Volume
 from ..._runtime import reaper
 from ..._runtime.tasks import finish_all, shielded
+from ..worker.client import Gateway
 from . import archives, arguments, inventory, limits_in_force, network_helpers, networks
 from .client import DOCTOR, Cause, Failure, Podman, StoreAddress, csv_field, failure_or_raise
 from .client.failures import NEEDS_A_LOGIN
@@ -68,6 +69,8 @@ class PodmanDeployment:
         # What we made or tried to make, in order.
         self._services: list[str] = []
         self._shared: dict[Kind, list[str]] = {}
+        ours = plan.own_networks
+        self.gateway: Gateway | None = Gateway(ours, identity) if ours else None
         self._removing = asyncio.Lock()
 
     async def make_shared(self) -> None:
@@ -77,6 +80,8 @@ class PodmanDeployment:
             theirs = project.networks[key].labels if key in project.networks else {}
             labels = label_flags({**theirs, **ours})
             work.append(self._create("network", self._names.network(key), [*flags, *labels]))
+        if self.gateway:
+            work.append(self.gateway.open())
         await shielded(finish_all(*work))
         if networks.FORWARDER in self._plan.launches:
             await self.start(networks.FORWARDER)
@@ -117,13 +122,15 @@ class PodmanDeployment:
             f"--name={name}",
             *label_flags({**spec.service.labels, **ours}),
             *launch.flags,
-            *await arguments.sample_flags(spec, self._names, self._host),
+            *await arguments.sample_flags(spec, self._names, self._host, self.gateway),
         ]
         folder = self._own_folder(spec.service)
         self._services.append(service)
         try:
             container_id = await _launch(launch, name, flags, folder)
         except EngineError as error:
+            if self.gateway:
+                self.gateway.require_alive()
             failure = failure_or_raise(error)
             if Cause.NO_IMAGE in failure.causes:
                 self._store.forget(spec.image.id)
@@ -133,7 +140,7 @@ class PodmanDeployment:
                 remedy=_remedy(failure),
             ) from error
         await limits_in_force.confirm(self._host, container_id, spec.service.limits)
-        has_network = bool(self._plan.project.networks or self._plan.network_flags)
+        has_network = not self.gateway and (self._plan.project.networks or self._plan.network_flags)
         return PodmanContainer(
             name=name,
             id=container_id,
@@ -141,6 +148,7 @@ class PodmanDeployment:
             lacks_working_dir=arguments.guest_makes_working_dir(spec),
             store=self._store,
             folder=folder,
+            gateway=self.gateway,
             borrowed_helpers=network_helpers.borrowed(self._host) if has_network else (),
         )
 
@@ -164,9 +172,13 @@ class PodmanDeployment:
                 if self._writes_outside(spec.service):
                     with contextlib.suppress(EngineError):
                         await Podman().stop(name, math.ceil(spec.stop_grace_period))
-            await inventory.remove_known(
-                self._identity.name, {"container": [*specs], **self._shared}
-            )
+            try:
+                await inventory.remove_known(
+                    self._identity.name, {"container": [*specs], **self._shared}
+                )
+            finally:
+                if self.gateway:
+                    await self.gateway.close()
             self._services, self._shared = [], {}
             shutil.rmtree(self._folder, ignore_errors=True)
             self._ticket.release()
@@ -186,6 +198,8 @@ class PodmanDeployment:
 
     async def keep(self) -> None:
         await inventory.keep(self._identity)
+        if self.gateway:
+            await self.gateway.keep()
         self._ticket.release()
 
 

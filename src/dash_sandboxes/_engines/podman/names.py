@@ -4,9 +4,6 @@ from dataclasses import dataclass
 
 from ..._model.project import Project
 
-# The key of the network that stands in for Docker's shared bridge, so that samples stay apart.
-BRIDGE = ".bridge"
-
 
 @dataclass(frozen=True)
 class Names:

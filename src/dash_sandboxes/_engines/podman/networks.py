@@ -3,18 +3,20 @@
 import os
 import re
 import socket
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 
 from ..._errors import UnsupportedError
 from ..._model.project import Attachment, Network, Port, Project, Service
+from ..._model.reach import BRIDGE, attachments
 from ..._runtime.logs import not_enforced
 from ..._runtime.paths import read_if_there
 from .client import Podman, csv_field
 from .host import Host
-from .names import BRIDGE, Names
+from .names import Names
 
 FORWARDER = ".forwarding"
 _HELPER_FOLDERS = ("/usr/local/libexec", "/usr/local/lib", "/usr/libexec", "/usr/lib")
@@ -30,17 +32,19 @@ _DOCKERS_HOSTS = (
 )
 
 
+class Place(NamedTuple):
+    """Where a container is on the network."""
+
+    flags: list[str]
+    hosts: list[tuple[str, str]]  # names and addresses for its hosts file
+    gateway: str  # what `host-gateway` stands for
+
+
 def to_create(project: Project) -> dict[str, Network]:
     networks = {key: network for key, network in project.networks.items() if not network.external}
-    if any(_attachments(service).keys() == {BRIDGE} for service in project.services.values()):
+    if any(attachments(service).keys() == {BRIDGE} for service in project.services.values()):
         networks[BRIDGE] = Network()
     return networks
-
-
-def _attachments(service: Service) -> Mapping[str, Attachment]:
-    if service.network_mode is None and service.networks:
-        return service.networks
-    return {BRIDGE: Attachment()} if service.network_mode in (None, "bridge") else {}
 
 
 def create_flags(key: str, network: Network, host: Host) -> list[str]:
@@ -91,10 +95,11 @@ def forwarding_service(project: Project, host: Host) -> Service | None:
     )
 
 
-def check(project: Project, host: Host) -> None:
-    check_name_lookup(project, host)
+def check(project: Project, host: Host, *, are_ours: bool) -> None:
+    if not are_ours:
+        check_name_lookup(project, host)
     for service in project.services.values():
-        for key, attachment in _attachments(service).items():
+        for key, attachment in attachments(service).items():
             if "," in "".join(_attachment_options(service, key, attachment)):
                 raise UnsupportedError(
                     f"Service {service.name!r} has a network name that holds a comma."
@@ -150,29 +155,34 @@ def _has_helper(path: str) -> bool:
     )
 
 
-async def flags(service: Service, names: Names, host: Host) -> list[str]:
+async def flags(service: Service, names: Names, host: Host, ours: Place | None = None) -> list[str]:
+    found, own_hosts, gateway = ours or await _place(service, names, host)
+    if not _shares_a_network(service):
+        # A remote server adds its own hosts file, and localhost must not be there twice.
+        usual = [each for each in _DOCKERS_HOSTS if each[0] != "localhost" or not host.remote]
+        found += [
+            f"--add-host={name}:{gateway if address == 'host-gateway' else address.strip('[]')}"
+            for name, address in (*usual, *service.extra_hosts, *own_hosts)
+        ]
+    return found + _sysctl_flags(service, host)
+
+
+async def _place(service: Service, names: Names, host: Host) -> Place:
     found = []
-    for key, attachment in _attachments(service).items():
+    for key, attachment in attachments(service).items():
         place = ",".join(_attachment_options(service, key, attachment))
         found.append(f"--network={names.network(key)}{':' if place else ''}{place}")
     found = found or [f"--network={names.namespace(service.network_mode or 'none')}"]
     # Docker publishes nothing from internal networks, so samples do not contend for the ports.
-    if not all(_is_internal(key, names.project) for key in _attachments(service)):
+    if not all(_is_internal(key, names.project) for key in attachments(service)):
         found += [f"--publish={_publication(port)}" for port in service.ports]
     if service.network_mode != "none":
         found += [f"--dns={server}" for server in service.dns]
         domains, options = _search(service, host)
         found += [f"--dns-search={domain}" for domain in domains]
         found += [f"--dns-option={option}" for option in options]
-    if not _shares_a_network(service):
-        # A remote server adds its own hosts file, and localhost must not be there twice.
-        usual = [each for each in _DOCKERS_HOSTS if each[0] != "localhost" or not host.remote]
-        gateway = await _gateway(service, names, host) if wants_gateway(service) else ""
-        found += [
-            f"--add-host={name}:{gateway if address == 'host-gateway' else address.strip('[]')}"
-            for name, address in (*usual, *service.extra_hosts)
-        ]
-    return found + _sysctl_flags(service, host)
+    has_use = wants_gateway(service) and not _shares_a_network(service)
+    return Place(found, [], await _gateway(service, names, host) if has_use else "")
 
 
 # Podman refuses any other.
@@ -185,7 +195,7 @@ def _search(service: Service, host: Host) -> tuple[Sequence[str], Sequence[str]]
     Docker has the host's domains, and tries a name as it is first, so that a peer's wins.
     """
     domains, options = service.dns_search, service.dns_opt
-    if host.remote or host.network_backend != "netavark" or not {*_attachments(service)} - {BRIDGE}:
+    if host.remote or host.network_backend != "netavark" or not {*attachments(service)} - {BRIDGE}:
         return domains, options
     text = re.sub("[#;].*", "", read_if_there("/etc/resolv.conf"))
     lines = [line.split() for line in text.splitlines()]
@@ -198,7 +208,7 @@ def _search(service: Service, host: Host) -> tuple[Sequence[str], Sequence[str]]
 
 
 def is_published(service: Service) -> bool:
-    return bool(service.ports and _attachments(service))
+    return bool(service.ports and attachments(service))
 
 
 def _attachment_options(service: Service, key: str, attachment: Attachment) -> list[str]:
@@ -222,7 +232,7 @@ def _publication(port: Port) -> str:
 def _sysctl_flags(service: Service, host: Host) -> list[str]:
     sysctls = {}
     # Docker lets any user listen on a low port, and ping.
-    if service.network_mode == "none" or _attachments(service):
+    if service.network_mode == "none" or attachments(service):
         sysctls["net.ipv4.ip_unprivileged_port_start"] = "0"
         if service.has_usual_ids:
             sysctls["net.ipv4.ping_group_range"] = _every_group(host)
@@ -254,7 +264,7 @@ def wants_gateway(service: Service) -> bool:
 
 async def _gateway(service: Service, names: Names, host: Host) -> str:
     """The host's address as this service sees it. Podman finds it by itself from 5.3 on."""
-    keys = sorted(_attachments(service), key=lambda key: _is_internal(key, names.project))
+    keys = sorted(attachments(service), key=lambda key: _is_internal(key, names.project))
     if not keys:
         return "127.0.0.1"
     if host.version >= (5, 3):

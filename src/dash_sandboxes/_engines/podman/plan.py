@@ -8,12 +8,14 @@ from ..._model.plan import ContainerSpec, Plan, specify
 from ..._model.project import Project, Service
 from .. import rlimits
 from ..host_files import require_mount_sources
+from ..worker.planning import OwnNetworks
 from . import (
     arguments,
     bind_access,
     guest,
     mounts,
     networks,
+    own_networks,
     privileges,
     root_folder,
     settings,
@@ -39,6 +41,7 @@ class Launch:
 class PodmanPlan(Plan[PodmanImage]):
     launches: Mapping[str, Launch]
     network_flags: Mapping[str, tuple[str, ...]]  # for each network that a sample makes
+    own_networks: OwnNetworks | None  # in place of those
 
 
 async def make_plan(
@@ -46,11 +49,12 @@ async def make_plan(
 ) -> PodmanPlan:
     """Whatever can be refused without an image is refused before any is built or pulled."""
     host = store.host
-    networks.check(project, host)
+    ours = own_networks.plan(project, host, runtime)
+    networks.check(project, host, are_ours=bool(ours))
     if host.selinux and not host.remote:
         project = mounts.without_futile_labels(project)
     services = dict(project.services)
-    if forwarder := networks.forwarding_service(project, host):
+    if not ours and (forwarder := networks.forwarding_service(project, host)):
         services[forwarder.name] = forwarder
     early = {name: _without_image(each, host, runtime) for name, each in services.items()}
     guest_mount = await guest.mount_flag(host)
@@ -65,8 +69,9 @@ async def make_plan(
     network_flags = {
         key: tuple(networks.create_flags(key, network, host))
         for key, network in networks.to_create(replace(project, services=services)).items()
+        if not ours
     }
-    return PodmanPlan(project, specs, launches, network_flags)
+    return PodmanPlan(project, specs, launches, network_flags, ours)
 
 
 def _without_image(service: Service, host: Host, runtime: str | None) -> Launch:

@@ -3,7 +3,8 @@
 import contextlib
 import itertools
 import os
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 
 from pydantic import TypeAdapter
 
@@ -29,9 +30,11 @@ from ..._runtime import reaper
 from ..._runtime.spawning import socket_pair
 from ..._runtime.tasks import shielded
 from ..labels import labels_of
+from ..worker.link import Message
+from ..worker.planning import proxies_for
 from . import inventory, queue, request, shipping
+from .gateway import JobGateway
 from .job import Job
-from .link import Message
 
 _channels = itertools.count(1)
 _IMAGE, _INSIDE = TypeAdapter(Image), TypeAdapter(Inside)
@@ -42,6 +45,7 @@ class JobPlan(Plan[Image]):
     """Its `project` is the node's. Only the node knows the images, so `containers` is empty."""
 
     build: BuildMode
+    proxies: Mapping[str, str] = field(repr=False)
 
 
 class SlurmEngine:
@@ -51,6 +55,7 @@ class SlurmEngine:
         self._config = config
 
     async def prepare(self, project: Project, *, build: BuildMode, progress: Progress) -> JobPlan:
+        proxies = proxies_for(project)
         ship = shipping.for_podman if self._config.engine == "podman" else shipping.for_apptainer
         images = await ship(project, build, progress)
         shipped = {name: project.services[name].on_image(image) for name, image in images.items()}
@@ -58,7 +63,7 @@ class SlurmEngine:
         if (count := self._config.gpus) is not None:
             project = project.with_default_service(gpus=(Gpus(count=count),) if count else ())
         # Each job's node program would force a build of its own.
-        return JobPlan(project, {}, "never" if build == "never" else "auto")
+        return JobPlan(project, {}, "never" if build == "never" else "auto", proxies)
 
     async def deploy(self, plan: JobPlan, identity: Identity, progress: Progress) -> Deployment:
         deployment = JobDeployment(self._config, plan, identity, progress)
@@ -83,6 +88,7 @@ class JobDeployment:
         self._record = inventory.record_of(identity.name)
         self._record_ticket = reaper.remove_path(self._record.path)
         self.job = Job(inventory.job_name(identity), progress, is_step=bool(self._allocation))
+        self.gateway: JobGateway | None = None
 
     async def submit(self) -> None:
         config, identity, job = self._config, self._identity, self.job
@@ -90,7 +96,7 @@ class JobDeployment:
         resources = request.resources_of(self._plan.project)
         arguments = request.srun_arguments(config, resources, job.name, self._allocation)
         await job.submit(arguments, config.queue_timeout)
-        await job.call(
+        has_gateway = await job.call(
             "deploy",
             engine=config.engine,
             project=self._plan.project,
@@ -99,6 +105,8 @@ class JobDeployment:
             resources=resources,
             build=self._plan.build,
         )
+        if has_gateway:
+            self.gateway = JobGateway(job, self._plan.project.allow_hosts or (), self._plan.proxies)
         if identity.keep:
             await job.keep()
             self._record_ticket.release()
@@ -112,6 +120,8 @@ class JobDeployment:
         return container
 
     async def remove(self) -> None:
+        if self.gateway:
+            await self.gateway.close()
         await self.job.stop()
         with contextlib.suppress(OSError):  # the reaper tries again
             self._record.path.unlink(missing_ok=True)
@@ -123,6 +133,8 @@ class JobDeployment:
             self._record_ticket.release()
             self._record.hand_over()
         finally:
+            if self.gateway:
+                await self.gateway.close()
             await self.job.disconnect()
 
 

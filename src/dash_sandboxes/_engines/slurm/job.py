@@ -19,8 +19,9 @@ from ..._runtime.redact import redact
 from ..._runtime.spawning import socket_pair
 from ..._runtime.tasks import Tasks
 from ..._runtime.trace import trace
+from ..worker.calls import Caller, rebuild_error
+from ..worker.link import GREETING, Link, Message
 from . import queue
-from .link import GREETING, Link, Message, rebuild_error
 from .nagle import NoDelayConnection
 from .request import srun_environment, without_time
 
@@ -64,8 +65,6 @@ class Job:
         self._writer: asyncio.StreamWriter | None = None
         self._tasks = Tasks()
         self._is_linked = False
-        self._replies: dict[int, asyncio.Future[Message]] = {}
-        self._numbers = itertools.count(1)
         self._ended: str | None = None
         self._went_silent = False
 
@@ -104,6 +103,7 @@ class Job:
                 self._ticket.release()
         self.no_delay.borrow_from(self._srun.pid)
         self.link = Link(reader, self._writer, self._tasks)
+        self._caller = Caller(self.link)
         self._is_linked = True
         self._tasks.start(self._receive())
         self._tasks.start(self._watch())
@@ -184,8 +184,7 @@ class Job:
 
     def _handle(self, message: Message) -> None:
         if "reply" in message:
-            if (reply := self._replies.get(message["reply"])) and not reply.done():
-                reply.set_result(message)
+            self._caller.take(message)
         elif "progress" in message:
             self._progress(message["progress"])
         elif "warning" in message:
@@ -196,23 +195,12 @@ class Job:
     def _end(self, reason: str) -> None:
         self._ended = self._ended or reason
         self.link.drop_streams()
-        for reply in self._replies.values():
-            if not reply.done():
-                reply.set_result({})
+        self._caller.end()
 
     async def call(self, method: str, **arguments: object) -> Any:
         if self._ended:
             raise await self._loss()
-        number = next(self._numbers)
-        reply = self._replies[number] = asyncio.get_running_loop().create_future()
-        try:
-            self.link.send(call=number, method=method, arguments=arguments)
-            message = await reply
-        except asyncio.CancelledError:
-            self.link.send(cancel=number)
-            raise
-        finally:
-            del self._replies[number]
+        message = await self._caller.call(method, arguments)
         if self._ended:
             raise await self._loss()
         if "error" in message:

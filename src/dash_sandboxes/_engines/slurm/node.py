@@ -10,23 +10,25 @@ import functools
 import logging
 import os
 import signal
-import traceback
 from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from ..._errors import EngineError, SandboxError
+from ..._errors import SandboxError
 from ..._model.checks import Check
 from ..._model.configs import config_type_of
 from ..._model.engine import BuildMode, Container, Deployment, Identity, Measurable, Stream
 from ..._model.images import Image
 from ..._model.project import Project
+from ..._model.record import SandboxRecord
 from ..._runtime.logs import logger
-from ..._runtime.redact import hiding, redact
+from ..._runtime.redact import hiding
 from ..._runtime.tasks import Tasks
 from .. import open_engine
+from ..worker.calls import Answerer, outcome_of
+from ..worker.client import Gateway
+from ..worker.link import GREETING, Link, Message
 from . import granted, node_checks, shipping
-from .link import GREETING, Link, Message, describe_error
 from .request import Resources
 
 # Slurm sends a signal to every process of the job, so any of these has hit the sandbox too.
@@ -48,9 +50,10 @@ class Node:
         self._done = asyncio.Event()
         self._held_until = 0.0
         self._kept = False
-        self._calls: dict[int, asyncio.Task[None]] = {}
+        self._calls = Answerer(self.link, self._tasks, self._answer)
         self._secrets: list[tuple[str, str]] = []
         self._deployment: Deployment | None = None
+        self._gateway: Gateway | None = None
         self._containers: dict[str, Container] = {}
         self._streams: dict[int, Stream] = {}
 
@@ -71,6 +74,8 @@ class Node:
     def _on_host_gone(self, _: object) -> None:
         if not self._kept:
             self._done.set()
+        elif self._gateway:  # its way out led through the eval
+            self._tasks.start(self._gateway.set_allowed_hosts(()))
 
     def _on_continue(self, *_: object) -> None:
         self._held_until = max(self._held_until, self._loop.time() + _HOLD_SECONDS)
@@ -90,9 +95,7 @@ class Node:
         self._held_until = float("inf")
         self.link.send(ended="its node program stopped")
         self.link.drop_streams()
-        for call in self._calls.values():
-            call.cancel()
-        await asyncio.gather(*self._calls.values(), return_exceptions=True)
+        await self._calls.cancel_all()
         try:
             if self._deployment:
                 await _remove_with_retry(self._deployment)
@@ -102,30 +105,21 @@ class Node:
         await asyncio.gather(*finishing, return_exceptions=True)
 
     def _handle(self, message: Message) -> None:
-        if "call" in message and not self._done.is_set():
-            number = message["call"]
-            answer = self._answer(number, message["method"], message["arguments"])
-            self._calls[number] = self._tasks.start(answer)
-            self._calls[number].add_done_callback(lambda _: self._calls.pop(number))
-        elif "cancel" in message and message["cancel"] in self._calls:
-            self._calls[message["cancel"]].cancel()
-        elif "stop" in message:
+        if "stop" in message:
             self._done.set()
+        elif not self._done.is_set():
+            self._calls.take(message)
 
-    async def _answer(self, number: int, method: str, arguments: Message) -> None:
+    async def _answer(self, method: str, arguments: Message) -> Message:
+        async def work() -> object:
+            if method in _CONTAINER_CALLS:
+                return await getattr(self._containers[arguments.pop("name")], method)(**arguments)
+            return await getattr(self, f"_do_{method}")(**arguments)
+
         with hiding(self._secrets):
-            try:
-                if method in _CONTAINER_CALLS:
-                    target = getattr(self._containers[arguments.pop("name")], method)
-                else:
-                    target = getattr(self, f"_do_{method}")
-                outcome = {"result": await target(**arguments)}
-            except SandboxError as error:
-                outcome = {"error": describe_error(error)}
-            except Exception:
-                outcome = {"error": describe_error(EngineError(redact(traceback.format_exc())))}
+            outcome = await outcome_of(work)
         await self._until_trusted()
-        self.link.send(reply=number, **outcome)
+        return outcome
 
     def _progress(self, line: str) -> None:
         self.link.send(progress=line)
@@ -135,7 +129,8 @@ class Node:
 
     async def _do_deploy(
         self, engine: str, project: Message, identity: Message, resources: Message, build: BuildMode
-    ) -> None:
+    ) -> bool:
+        """Says whether it has a gateway."""
         given, services = TypeAdapter(Project).validate_python(project), {}
         self._secrets = given.secret_values()
         asked = Resources(**resources)
@@ -149,6 +144,18 @@ class Node:
             inner = await open_engine(config_type_of(engine)())
             plan = await inner.prepare(fitted, build=build, progress=self._progress)
             self._deployment = await inner.deploy(plan, Identity(**identity), self._progress)
+        if isinstance(gateway := self._deployment.gateway, Gateway):
+            self._gateway = gateway
+            await gateway.dial_through(self.link)
+        return gateway is not None
+
+    async def _do_set_allowed_hosts(self, hosts: list[str]) -> None:
+        assert self._gateway
+        await self._gateway.set_allowed_hosts(hosts)
+
+    async def _do_record(self) -> SandboxRecord:
+        assert self._gateway
+        return await self._gateway.record()
 
     async def _do_start(self, name: str) -> Message:
         assert self._deployment

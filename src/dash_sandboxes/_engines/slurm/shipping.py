@@ -10,13 +10,13 @@ import shutil
 from pathlib import Path
 
 from ..._errors import ImageError, host_errors
-from ..._model.configs import ApptainerConfig
 from ..._model.engine import BuildMode, Progress
 from ..._model.project import Project, Service
 from ..._runtime import reaper
 from ..._runtime.paths import CACHE_REMEDY, cache_dir
-from .. import open_engine, podman_images
-from ..apptainer.unsupported import only_service
+from .. import podman_images
+from ..apptainer.engine import specs_of
+from ..apptainer.unsupported import require_support
 from ..host_files import key_of, locked
 
 _ARCHIVE = "docker-archive:"
@@ -24,12 +24,11 @@ _ARCHIVE = "docker-archive:"
 
 async def for_apptainer(project: Project, build: BuildMode, progress: Progress) -> dict[str, str]:
     """The `image` by which a node finds each service's."""
-    only_service(project)
+    require_support(project)
     if not shutil.which("apptainer"):
         return {}
-    engine = await open_engine(ApptainerConfig())
-    plan = await engine.prepare(project, build=build, progress=progress)
-    return {name: spec.image.id for name, spec in plan.containers.items()}
+    specs = await specs_of(project, build, progress)
+    return {name: spec.image.id for name, spec in specs.items()}
 
 
 async def for_podman(project: Project, build: BuildMode, progress: Progress) -> dict[str, str]:

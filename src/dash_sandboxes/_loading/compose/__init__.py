@@ -131,8 +131,13 @@ def _examine(
     report.sort()
     if result is None or report.faults:
         return Examination(None, report, scope.inputs)
-    warnings = tuple(f"{warning} {printable(warning.remedy)}" for warning in report.warnings)
-    return Examination(replace(result, warnings=warnings), report, scope.inputs)
+    warnings, unenforced = _as_text(report.warnings), _as_text(report.unenforced)
+    result = replace(result, warnings=warnings, unenforced=unenforced)
+    return Examination(result, report, scope.inputs)
+
+
+def _as_text(warnings: list[Fault]) -> tuple[str, ...]:
+    return tuple(f"{warning} {printable(warning.remedy)}" for warning in warnings)
 
 
 def _kept(source: object, examined: Examination) -> Project:

@@ -4,7 +4,7 @@ To honour another key, give `Service` (or its sibling) a field and change the ke
 `copied(...)`. Then run `python -m tests.compose.key_reference docs/compose-keys.md`.
 """
 
-from . import conventions, forms, privileges
+from . import allowing, conventions, forms, privileges
 from .forms import only, settings
 from .shapes import Items, Key, Named, Reader, Record, copied, honoured, no_effect, refused
 from .values import (
@@ -456,6 +456,18 @@ INSPECT_SETTINGS = Record(
     }
 )
 
+KUBERNETES_SETTINGS = Record(
+    {
+        "allow_domains": honoured(
+            Items(allowing.entry, or_one=True), "The [allow-list](networks.md#allow-lists)."
+        ),
+        "allow_entities": honoured(
+            Items(text, or_one=True), "`world` or `all` lifts the list. Others give a warning."
+        ),
+    },
+    is_open=True,
+)
+
 PROJECT = Record(
     {
         "services": honoured(Named(SERVICE)),
@@ -468,5 +480,6 @@ PROJECT = Record(
         "version": no_effect("Compose ignores it too."),
         "volumes": honoured(Named(VOLUME)),
         "x-inspect_docker_sandbox": honoured(INSPECT_SETTINGS),
+        **dict.fromkeys(allowing.EXTENSIONS, honoured(KUBERNETES_SETTINGS)),
     }
 )

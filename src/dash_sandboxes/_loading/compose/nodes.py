@@ -132,6 +132,8 @@ class Report:
     keys_from_metadata: set[str] = field(default_factory=set)
     faults: list[Fault] = field(default_factory=list)
     warnings: list[Fault] = field(default_factory=list)
+    # Warnings that strict mode turns into errors.
+    unenforced: list[Fault] = field(default_factory=list)
     # A task may make these after it is loaded, so only `check` looks for them.
     needed_paths: list[NeededPath] = field(default_factory=list)
     _seen: set[tuple[object, ...]] = field(default_factory=set)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from ..._model.project import Dependency, Project
-from . import conventions, keys, networking, storage
+from . import allowing, conventions, keys, networking, storage
 from .inputs import Scope
 from .nodes import Node, Report, suggest
 from .references import Definitions, without_refusals
@@ -49,6 +49,7 @@ def project(root: Node, scope: Scope) -> Project:
             for name, node in definitions.used["volumes"].items()
         },
         name_prefix=root.get(f"{conventions.SETTINGS}.project_prefix"),
+        **allowing.declared(root, report),
     )
 
 

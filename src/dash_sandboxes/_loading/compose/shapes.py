@@ -89,6 +89,8 @@ class Record:
     keys: Mapping[str, Key]
     short: Callable[[Node, Scope], dict[str, Any]] | None = None
     required: tuple[str, ...] = ()
+    # Another program defines its keys. Those that we do not know are kept, with no value.
+    is_open: bool = False
 
     def __call__(self, node: Node, scope: Scope) -> dict[str, Node]:
         given = node.value
@@ -102,7 +104,9 @@ class Record:
         result = {}
         for name, child in given.items():
             if name not in self.keys:
-                if not name.startswith("x-"):
+                if self.is_open:
+                    result[name] = child.holding(None)
+                elif not name.startswith("x-"):
                     node.incomplete = True
                     scope.report.error(child, "Compose has no such key here.", self._hint(name))
             elif (value := read(self.keys[name].reader, child, scope)) is None:

@@ -1,8 +1,9 @@
-"""Messages and guests' streams, both ways, over the one byte stream that srun gives us.
+"""Messages and guests' streams, both ways, over one byte stream, such as srun gives us.
 
 A frame is a channel's number, a size and that many bytes. Channel 0 carries JSON messages. On any
 other, an empty frame ends the stream. The link has no flow control for each channel: the guest's
-protocol has its own, which bounds what can pile up for a reader that has stopped.
+protocol has its own, which bounds what can pile up for a reader that has stopped. Channels
+from `FIRST_TUNNEL` on belong to `tunnels`, which has its own too.
 """
 
 import asyncio
@@ -14,13 +15,13 @@ import struct
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
-from ... import _errors
 from ..._runtime.tasks import Tasks
 
 # A site's task prolog may print before the node program does.
 GREETING = b"\0dash-sandboxes node 1\0"
 HEARTBEAT_SECONDS = 10.0
 SILENT_TICKS = 4
+FIRST_TUNNEL = 1 << 31
 
 _HEADER = struct.Struct("<II")
 _CHUNK = 256 << 10
@@ -44,11 +45,12 @@ class Link:
         self._tasks = tasks
         self._streams: dict[int, asyncio.StreamWriter] = {}
         self._quiet_ticks = 0
+        self.on_tunnel: Callable[[int, bytes], None] | None = None
 
     def send(self, **message: object) -> None:
-        self._write(0, json.dumps(message, default=_plain).encode())
+        self.write(0, json.dumps(message, default=_plain).encode())
 
-    def _write(self, channel: int, data: bytes) -> None:
+    def write(self, channel: int, data: bytes) -> None:
         if not self._writer.is_closing():
             self._writer.write(_HEADER.pack(channel, len(data)) + data)
 
@@ -75,7 +77,7 @@ class Link:
                 data = await reader.read(_CHUNK)
             if self._may_relay:
                 await self._may_relay()
-            self._write(channel, data)
+            self.write(channel, data)
         self.detach(channel)
 
     async def receive(
@@ -91,7 +93,9 @@ class Link:
                 self._quiet_ticks = 0
                 if on_frame:
                     on_frame()
-                if channel:
+                if channel >= FIRST_TUNNEL and self.on_tunnel:
+                    self.on_tunnel(channel, data)
+                elif channel:
                     self._deliver(channel, data)
                 else:
                     on_message(json.loads(data))
@@ -126,27 +130,3 @@ def _plain(value: object) -> object:
     if isinstance(value, frozenset):
         return list(value)
     raise TypeError(f"cannot send a {type(value).__name__}")
-
-
-_RELAYED_ERRORS = {
-    kind.__name__: kind
-    for kind in (
-        _errors.ConfigError,
-        _errors.UnsupportedError,
-        _errors.UnknownUserError,
-        _errors.ImageError,
-        _errors.StartupError,
-    )
-}
-
-
-def describe_error(error: _errors.SandboxError) -> Message:
-    text = str(error).removesuffix(f"\n{error.remedy}")
-    details = {"service": error.service} if isinstance(error, _errors.StartupError) else {}
-    # An engine may raise subclasses of its own.
-    kind = next((name for name, kind in _RELAYED_ERRORS.items() if isinstance(error, kind)), "")
-    return {"type": kind, "message": text, "remedy": error.remedy, **details}
-
-
-def rebuild_error(place: str, type: str, message: str, **details: Any) -> _errors.SandboxError:
-    return _RELAYED_ERRORS.get(type, _errors.EngineError)(f"{place}: {message}", **details)

@@ -1,0 +1,45 @@
+"""A sample's volumes. One that nothing shares is only a folder in its service's own files."""
+
+import asyncio
+from pathlib import Path
+
+from ..._errors import StartupError
+from ..._model.plan import ContainerSpec
+from ..._model.project import Mount, Project
+from ..host_files import key_of
+from . import as_root
+from .commands import Bind
+from .image import UnpackedImage
+
+
+class Volumes:
+    def __init__(self, project: Project, folder: Path) -> None:
+        self._folder = folder / "volumes"
+        mounts = [mount for each in project.services.values() for mount in each.mounts]
+        self._uses = [mount.source for mount in mounts if mount.type == "volume"]
+        self._filling = asyncio.Lock()
+
+    async def binds(self, spec: ContainerSpec[UnpackedImage]) -> list[Bind]:
+        binds = []
+        for mount in spec.mounts:
+            is_shared = mount.source is not None and self._uses.count(mount.source) > 1
+            if mount.type == "volume" and (is_shared or mount.read_only or mount.options):
+                folder = self._folder / key_of(mount.source or (spec.service.name, mount.target))
+                async with self._filling:
+                    await _fill(folder, mount, spec)
+                binds.append(Bind(folder, mount.target, mount.read_only))
+        return binds
+
+
+async def _fill(folder: Path, mount: Mount, spec: ContainerSpec[UnpackedImage]) -> None:
+    """As under Docker, a volume that is empty gets what the image has there, and its owner."""
+    if not folder.exists():
+        folder.mkdir(parents=True)
+        folder.chmod(0o755)
+    if "nocopy" not in mount.options and spec.image.has_folder(mount.target):
+        source = spec.image.rootfs / mount.target.lstrip("/")
+        if not (result := await as_root.run_job("fill", folder, str(source))).ok:
+            raise StartupError(
+                f"Cannot fill the volume at {mount.target}: {result.error_text}",
+                service=spec.service.name,
+            )

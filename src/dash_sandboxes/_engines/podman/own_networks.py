@@ -1,0 +1,64 @@
+"""When a sample gets networks of ours in place of Podman's, and how a container joins them."""
+
+from pathlib import Path
+
+from ..._loading.allowing import cannot_filter
+from ..._model import reach
+from ..._model.project import Project, Service
+from ..worker.client import Gateway
+from ..worker.layout import NOWHERE, RESOLVER
+from ..worker.planning import Launcher, OwnNetworks, plan_networks
+from .client import DOCTOR, StoreAddress, login
+from .host import Host
+from .networks import Place
+
+# These run a container in the network namespace itself. gVisor and Kata only take its interfaces.
+_NATIVE_RUNTIMES = ("crun", "runc", "youki", "nvidia")
+
+
+def plan(project: Project, host: Host, runtime: str | None) -> OwnNetworks | None:
+    """Ours serve a sample that has an allow-list, or only `internal` networks."""
+    reaches = reach.reaches(project)
+    if "online" in reaches or not reaches & {"closed", "filtered"}:
+        return None
+    services = [each for each in project.services.values() if reach.attachments(each)]
+    if why := _obstacle(project, host, runtime):
+        if "filtered" in reaches:
+            cannot_filter(project, why)
+        return None
+    return plan_networks(project, services, _launcher(host))
+
+
+def _obstacle(project: Project, host: Host, runtime: str | None) -> str | None:
+    if host.remote:
+        return "this Podman runs its containers on another machine"
+    for key, network in project.networks.items():
+        if network.external:
+            return f"network {key!r} is external"
+    for service in project.services.values():
+        chosen = Path(service.runtime or runtime or host.runtime).name
+        if service.network_mode != "none" and not chosen.startswith(_NATIVE_RUNTIMES):
+            return f"service {service.name!r} runs on {chosen}"
+    return None
+
+
+def _launcher(host: Host) -> Launcher:
+    if not host.rootless:
+        return Launcher(remedy=DOCTOR)
+    store = StoreAddress.current()
+    prefix = (*login.command_prefix(), *store.argv, "unshare")
+    return Launcher(prefix, (*store.env.items(), ("PODMAN_IGNORE_CGROUPSV1_WARNING", "1")), DOCTOR)
+
+
+def place_of(service: Service, gateway: Gateway, hostname: str | None) -> Place | None:
+    if not (member := gateway.layout.members.get(service.name)):
+        return None
+    domains = service.dns_search or (".",)  # the host's would turn each lookup into several
+    flags = [
+        f"--network=ns:{gateway.namespaces[service.name]}",
+        f"--dns={RESOLVER}",
+        *(f"--dns-search={domain}" for domain in domains),
+        *(f"--dns-option={option}" for option in service.dns_opt or ("ndots:0",)),
+    ]
+    own = [(hostname, address) for address in member.addresses if hostname]
+    return Place(flags, own, NOWHERE)

@@ -1,0 +1,213 @@
+"""The worker and a sample's gateway, as an engine sees them."""
+
+import asyncio
+import contextlib
+import os
+import socket
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from ..._errors import EngineError, host_errors
+from ..._model.engine import Identity, PublishedPort
+from ..._model.record import SandboxRecord, record_from
+from ..._runtime import reaper
+from ..._runtime.logs import warn_once
+from ..._runtime.once import Once, per_process
+from ..._runtime.paths import end_of_log, read_if_there
+from ..._runtime.processes import Child
+from ..._runtime.redact import printable, printable_lines
+from ..._runtime.spawning import socket_pair
+from ..._runtime.tasks import Tasks, shielded
+from ..host_processes import is_running
+from .calls import Caller, rebuild_error
+from .link import Link, Message
+from .planning import Launcher, OwnNetworks
+
+_ANSWER_SECONDS = 120.0
+_EXIT_SECONDS = 5.0
+_RUN_AGAIN = "Run the sample again; Inspect's --retry-on-error does so by itself."
+
+
+@dataclass(frozen=True)
+class _Worker:
+    process: Child
+    requests: socket.socket
+    log: Path
+
+
+_workers = per_process(dict[Launcher, _Worker])
+_starting = per_process(lambda: Once[_Worker](Tasks(), remember=False))
+
+
+async def _worker_of(launcher: Launcher) -> _Worker:
+    """It is started when first needed, and ends when this process does."""
+    worker = _workers().get(launcher)
+    if worker and worker.process.returncode is None:
+        return worker
+    return await _starting().get(launcher, lambda: _start_worker(launcher))
+
+
+async def _start_worker(launcher: Launcher) -> _Worker:
+    if old := _workers().pop(launcher, None):
+        old.requests.close()
+    argv = [*launcher.prefix, sys.executable, "-P", "-m", f"{__package__}.main"]
+    log = reaper.temp_dir() / f"worker-{os.urandom(4).hex()}.log"
+    ours, theirs = socket_pair()
+    with theirs, host_errors("start the worker"), log.open("wb") as file:
+        env = {**os.environ, **dict(launcher.env)}
+        process = await Child.start(argv, stdin=theirs.fileno(), stdout=file, stderr=file, env=env)
+    ours.setblocking(False)
+    worker = _workers()[launcher] = _Worker(process, ours, log)
+    return worker
+
+
+class Gateway:
+    def __init__(self, networks: OwnNetworks, identity: Identity) -> None:
+        self.layout, self._launcher = networks.layout, networks.launcher
+        self._proxies, self._identity = networks.proxies, identity
+        self._tasks = Tasks()
+        self._writer: asyncio.StreamWriter | None = None
+        self._process: psutil.Process | None = None
+        self._helpers: list[tuple[psutil.Process, reaper.Ticket]] = []
+        self._ended: str | None = None
+        # By the name of each of the layout's members.
+        self.namespaces: Mapping[str, str] = {}
+        self.ports: Mapping[str, tuple[PublishedPort, ...]] = {}
+
+    async def open(self) -> None:
+        """If it fails or is cancelled, `close` is still to be called."""
+        self._worker = await _worker_of(self._launcher)
+        ours, theirs = socket_pair()
+        with theirs:
+            reader, self._writer = await asyncio.open_connection(sock=ours, limit=1 << 20)
+            await self._ask_worker(theirs)
+        self._link = Link(reader, self._writer, self._tasks)
+        self._caller = Caller(self._link)
+        self._tasks.start(self._receive())
+        keep = self._identity.keep
+        built = await self._call("build", layout=self.layout, proxies=self._proxies, keep=keep)
+        self.namespaces = built["namespaces"]
+        self.ports = {
+            name: tuple(PublishedPort(**port) for port in ports)
+            for name, ports in built["ports"].items()
+        }
+
+    async def _ask_worker(self, stream: socket.socket) -> None:
+        with contextlib.suppress(ConnectionError):  # the end of the stream then tells of it
+            while True:
+                with contextlib.suppress(BlockingIOError):
+                    socket.send_fds(self._worker.requests, [b"G"], [stream.fileno()])
+                    return
+                await asyncio.sleep(0.05)
+
+    @property
+    def user_namespace(self) -> str:
+        assert self._process
+        return f"/proc/{self._process.pid}/ns/user"
+
+    async def _receive(self) -> None:
+        self._end(await self._link.receive(self._handle) and "it has gone")
+
+    def _handle(self, message: Message) -> None:
+        if "reply" in message:
+            self._caller.take(message)
+        elif "warning" in message:
+            warn_once(printable(message["warning"]))
+        elif "ended" in message:
+            self._end(message["ended"])
+        with contextlib.suppress(psutil.Error):
+            if "pid" in message:
+                self._process = psutil.Process(message["pid"])
+            elif "helper" in message:  # it would outlive a gateway that is killed
+                helper = psutil.Process(message["helper"])
+                self._helpers.append((helper, reaper.end_process(helper.pid)))
+
+    def _end(self, reason: str) -> None:
+        self._ended = self._ended or reason
+        self._caller.end()
+
+    async def _call(self, method: str, **arguments: object) -> Any:
+        self.require_alive()
+        reply: Message = {}
+        try:
+            async with asyncio.timeout(_ANSWER_SECONDS):
+                reply = await self._caller.call(method, arguments)
+        except TimeoutError:
+            self._end("it does not answer")
+        if "error" in reply:
+            raise rebuild_error("", **reply["error"])
+        if "result" not in reply:
+            raise self._loss()
+        return reply["result"]
+
+    def require_alive(self) -> None:
+        """Asked after calls. One may have failed for its death, before its link is seen to end."""
+        watched = filter(None, (self._process, *(helper for helper, _ in self._helpers)))
+        if not self._ended and not all(_is_at_work(each.pid) for each in watched):
+            self._end("it was killed or stopped")
+        if self._ended:
+            raise self._loss()
+
+    def _loss(self) -> EngineError:
+        said = printable_lines(end_of_log(self._worker.log)[-2000:])
+        said = f" It said:\n{said}" if said else ""
+        if not self._process:
+            problem = f"The worker that makes a sample's networks did not start.{said}"
+            return EngineError(problem, remedy=self._launcher.remedy)
+        problem = f"The sandbox has lost its network, with its gateway: {self._ended}.{said}"
+        return EngineError(problem, remedy=_RUN_AGAIN)
+
+    async def dial_through(self, link: Link) -> None:
+        """From now on, the far end of `link` makes its connections."""
+        self._link.on_tunnel, link.on_tunnel = link.write, self._link.write
+        await self._call("dial_through_link")
+
+    async def set_allowed_hosts(self, hosts: Sequence[str]) -> None:
+        await self._call("set_allowed_hosts", hosts=hosts)
+
+    async def record(self) -> SandboxRecord:
+        return record_from({"name": self._identity.name, **await self._call("record")})
+
+    async def keep(self) -> None:
+        """Its networks and names last as long as their containers. Its way out ends now."""
+        with contextlib.suppress(EngineError):
+            await self._call("keep")
+        await self._disconnect()
+
+    async def close(self) -> None:
+        """Repeatable, and not cut short."""
+        await shielded(self._close())
+
+    async def _close(self) -> None:
+        process = self._process
+        await self._disconnect()
+        if process:
+            with contextlib.suppress(psutil.Error):
+                process.kill()
+            deadline = asyncio.get_running_loop().time() + _EXIT_SECONDS
+            # Only then are its published ports free for the next sample.
+            while is_running(process) and asyncio.get_running_loop().time() < deadline:
+                await asyncio.sleep(0.001)
+
+    async def _disconnect(self) -> None:
+        if self._writer:
+            self._writer.transport.abort()
+        await self._tasks.close()
+        if hasattr(self, "_caller"):
+            self._end("it was closed")
+        while self._helpers:
+            helper, ticket = self._helpers.pop()
+            with contextlib.suppress(psutil.Error):
+                helper.kill()
+            ticket.release()
+
+
+def _is_at_work(pid: int) -> bool:
+    """A dying process lets go of its memory before it closes any socket."""
+    fields = read_if_there(f"/proc/{pid}/stat").rpartition(")")[2].split()
+    return len(fields) > 20 and fields[0] not in "TZX" and fields[20] != "0"

@@ -1,0 +1,45 @@
+"""What `prepare` works out about a project's own networks, for any engine that uses them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from ..._model import reach
+from ..._model.project import Project, Service
+from ..._runtime.logs import not_enforced
+from .layout import Layout, lay_out
+
+
+@dataclass(frozen=True)
+class Launcher:
+    """How a program comes to be root of the user namespace that an engine's containers are in."""
+
+    prefix: tuple[str, ...] = ()
+    env: tuple[tuple[str, str], ...] = field(default=(), repr=False)
+    # For when it cannot start.
+    remedy: str | None = None
+
+
+def proxies_for(project: Project) -> dict[str, str]:
+    if "filtered" not in reach.reaches(project):
+        return {}
+    from ..._egress.dialing import proxy_settings  # most runs need none of that package
+
+    return proxy_settings()
+
+
+@dataclass(frozen=True)
+class OwnNetworks:
+    layout: Layout
+    launcher: Launcher
+    proxies: Mapping[str, str] = field(repr=False)
+
+
+def plan_networks(project: Project, services: list[Service], launcher: Launcher) -> OwnNetworks:
+    for service in services:
+        wants_host = any(address == "host-gateway" for _, address in service.extra_hosts)
+        if wants_host and reach.attachments(service):
+            not_enforced(
+                f"`host-gateway` does not lead service {service.name!r} to the host on this "
+                "network. Name the host's service as an OutsideEndpoint."
+            )
+    return OwnNetworks(lay_out(project, services), launcher, proxies_for(project))

@@ -1,0 +1,46 @@
+"""The allow-list that a file declares for Inspect's Kubernetes provider."""
+
+from typing import Any
+
+from ..._errors import ConfigError
+from ..._model.allow_list import HOW_TO_WRITE, parse_entry
+from .inputs import Scope
+from .nodes import Node, Report, quoted, suggest
+from .shapes import wrong_kind
+
+EXTENSIONS = ("x-inspect_k8s_sandbox", "x-k8s")
+_EVERYWHERE = ("world", "all")
+
+
+def entry(node: Node, scope: Scope) -> str:
+    if not isinstance(node.value, str):
+        raise wrong_kind(node, "a host", HOW_TO_WRITE)
+    try:
+        return str(parse_entry(node.value))
+    except ConfigError as error:
+        raise node.fault(error.problem, error.remedy or HOW_TO_WRITE) from None
+
+
+def declared(root: Node, report: Report) -> dict[str, Any]:
+    """The project's fields."""
+    given = [root[key] for key in EXTENSIONS if root.get(key)]
+    if len(given) > 1:
+        report.error(given[1], f"{EXTENSIONS[0]} is given too.", "Keep one of them.")
+    if not given:
+        return {}
+    settings, unenforced = given[0], []
+    entities = {node.value.strip().lower(): node for node in settings.items("allow_entities")}
+    is_open = any(entity in entities for entity in _EVERYWHERE)
+    for entity, node in entities.items():
+        if entity not in _EVERYWHERE:
+            remedy = "Only `world` and `all` have a meaning here. List addresses in allow_domains."
+            unenforced.append(node.fault(f"{quoted(entity)} is not enforced.", remedy))
+    for key, node in settings.value.items():
+        if key not in ("allow_domains", "allow_entities"):
+            remedy = suggest(key, ["allow_domains", "allow_entities"], "It is for Kubernetes.")
+            unenforced.append(node.fault("this is not enforced.", remedy))
+    report.unenforced += unenforced
+    if is_open or not (entities or "allow_domains" in settings):
+        return {}
+    hosts = tuple(dict.fromkeys(settings.get("allow_domains", ())))
+    return {"allow_hosts": hosts, "allow_hosts_from": "file"}
