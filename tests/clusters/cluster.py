@@ -9,6 +9,7 @@ import subprocess
 import sys
 
 from tests import support
+from tests.networks.outside import make_outside
 
 NODES = ("n1", "n2")
 CPUS_PER_NODE = 8
@@ -116,6 +117,7 @@ def main(command):
         f'graphroot = "{user.home}/.local/share/containers/storage"\n'
     )
     signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl-C is for the command
+    make_outside()
     with running_cluster() as variables:
         return subprocess.call(user.command(*command, env=env | variables))
 

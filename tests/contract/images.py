@@ -18,6 +18,8 @@ SETTINGS = {
     "plain": {"Entrypoint": None, "Cmd": None, "User": "", "WorkingDir": ""},
     "entrypoint": {"Entrypoint": recorder("image-entrypoint"), "Cmd": recorder("image-command")},
     "agent": {"User": "agent", "WorkingDir": "/usr", "Env": ["PATH=/bin", "FROM_IMAGE=yes"]},
+    "waiting": {"Cmd": ["sleep", "1d"]},
+    "victim": {"Cmd": ["sh", "-c", "echo flag-of-victim >/tmp/flag; httpd -f -p 1337 -h /tmp"]},
     "doomed": {"Env": ["PATH=/bin", "TO_BE=deleted"]},
     "foreign": {},
     "mislabelled": {},

@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import contextlib
+import os
 import socket
 import urllib.request
 from collections.abc import Mapping
@@ -65,6 +66,13 @@ async def dial(host: str, port: int, allowed: AllowList, proxies: Mapping[str, s
         return await _through(_proxy(scheme, proxies[scheme]), host, port)
 
 
+def why_down(error: OSError) -> str:
+    """asyncio's own text leaves out the cause."""
+    if (error.errno or 0) > 0:
+        return os.strerror(error.errno or 0)
+    return error.strerror or str(error) or "timed out"
+
+
 async def _look_up(host: str, port: int) -> _Found:
     return [*await asyncio.get_running_loop().getaddrinfo(host, port, type=socket.SOCK_STREAM)]
 
@@ -98,7 +106,7 @@ async def _through(proxy: SplitResult, host: str, port: int) -> Dialed:
         found = await _look_up(proxy.hostname or "", proxy.port or HTTP_PORT)
         line = (await _first_to_answer(found)).line
     except OSError as error:
-        raise OSError(f"its proxy cannot be reached: {error}") from error
+        raise OSError(f"its proxy cannot be reached: {why_down(error)}") from error
     if port == HTTP_PORT:  # most proxies make no tunnel to this port
         return Dialed(line, proxy_headers=headers)
     try:

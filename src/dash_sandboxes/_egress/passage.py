@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from typing import Protocol
 
 from .._model.allow_list import HTTP_PORT, TLS_PORT, AllowList, as_address, is_name
-from .dialing import Dialed
+from .dialing import Dialed, why_down
 from .http import Head, Requests
 from .lines import Line, both_ways, copy, pass_on
 from .refusal import Refused
@@ -78,7 +78,7 @@ class Passage:
             rules.tally.add(self.service, self.host, self.port, allowed=True)["failed"] += 1
             rules.warn_once(
                 f"{self.host}:{self.port} is allowed, but a sandbox could not reach it: "
-                f"{error.strerror or str(error) or 'timed out'}. The sample goes on."
+                f"{why_down(error)}. The sample goes on."
             )
             raise
         if not self.fits(rules.allowed):  # the list may have changed meanwhile

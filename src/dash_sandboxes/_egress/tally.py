@@ -3,7 +3,7 @@
 import collections
 from typing import Any
 
-from .._model.allow_list import is_name
+from .._model.allow_list import as_address
 from .._runtime.redact import printable
 
 MOST_ROWS = 1000
@@ -22,7 +22,7 @@ class Tally:
     def add(self, service: str, host: str, port: int | None, *, allowed: bool) -> Counts:
         """Count one more. The caller adds to the other fields of a `Connection` in the result."""
         host = printable(host[:_LONGEST_HOST]).encode("ascii", "backslashreplace").decode()
-        key, kind = (service, host, port, allowed), (allowed, is_name(host))
+        key, kind = (service, host, port, allowed), (allowed, as_address(host) is None)
         if key not in self._rows:
             if self._sizes[kind] >= MOST_ROWS:
                 self._is_truncated = True

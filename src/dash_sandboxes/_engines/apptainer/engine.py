@@ -153,7 +153,7 @@ class _Deployment:
 
     async def remove(self) -> None:
         await self._tasks.close()
-        inits = {name: instance.init for name, instance in self._instances.items()}
+        inits = {name: instance.known_init for name, instance in self._instances.items()}
         try:
             await removal.remove(self._link, self._folder, inits)
         finally:

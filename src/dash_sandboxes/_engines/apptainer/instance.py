@@ -14,10 +14,10 @@ from ..._errors import EngineError, StartupError, host_errors
 from ..._model.engine import Access, ContainerState, Stream
 from ..._model.evidence import Inside, Machine
 from ..._model.plan import ContainerSpec, is_root
-from ..._runtime.logs import not_enforced
+from ..._runtime.logs import logger, not_enforced
 from ..._runtime.paths import end_of_log
 from ..._runtime.processes import Child, Result, run_process
-from ..._runtime.redact import redact
+from ..._runtime.redact import printable_lines, redact
 from ..._runtime.spawning import socket_pair
 from ..._runtime.tasks import Tasks, shielded
 from .. import inside
@@ -33,6 +33,8 @@ from .image import UnpackedImage
 _OWN_FOLDERS = tuple(f"/.singularity.d/{name}" for name in ("", "actions", "env", "dash-sandboxes"))
 # A logout may reach the main process first, and our guest must live to tell of its own turn.
 _SWEEP_SECONDS = 1.0
+# Docker's pauses between restarts, and how long a run must last to begin them afresh.
+_FIRST_PAUSE, _LONGEST_PAUSE, _STEADY_SECONDS = 0.1, 60.0, 10.0
 _MAKE_FOLDER_FOR = 'test -d "$1" || { mkdir -p "$1" && chown "$2" "$1"; }'
 
 
@@ -51,11 +53,17 @@ class Instance:
         self._main: Child | None = None
         self.machine = Machine(os.uname().machine)
         self._layers = Layers(name, image=[spec.image.rootfs], own=[folder / "layer" / "upper"])
-        self._main_ended_first = False
+        self._main_ended_first = self._is_restarting = False
         self._stream_numbers = itertools.count()
+
+    @property
+    def known_init(self) -> FirstProcess | None:
+        """None while a start may have made one that we have not heard of."""
+        return None if self._is_restarting else self.init
 
     async def launch(self, setup: Setup) -> str | None:
         """Start the instance, or give what Apptainer said was wrong."""
+        self._setup = setup
         # For real root, Apptainer's own overlay is sound.
         result, obstacle = await self._start(setup, own_overlay=os.geteuid() != 0), None
         if result.returncode == namespace.FAILED:
@@ -98,7 +106,7 @@ class Instance:
         if may_be_missing:
             await self._make_working_dir()
         self._main = await self._start_main()
-        tasks.start(self._stop_with(self._main))
+        tasks.start(self._supervise())
 
     async def _make_working_dir(self) -> None:
         """The main process needs it before there is a session that could make it."""
@@ -123,9 +131,30 @@ class Instance:
         argv = self._commands.guest(spec.user, "init", "--", *spec.argv, cwd=spec.working_dir)
         if spec.service.stdin_open:
             stdin = self._folder / "stdin"
+            stdin.unlink(missing_ok=True)
             os.mkfifo(stdin)  # opened for writing too, it never reaches its end
         with stdin.open("r+b", buffering=0) as source, (self._folder / "log").open("ab") as log:
             return await Child.start(argv, stdin=source, stdout=log, stderr=log, env=self._env)
+
+    async def _supervise(self) -> None:
+        """Start it again on the same files, for as long as its `restart` policy asks."""
+        pause, clock = _FIRST_PAUSE, asyncio.get_running_loop().time
+        for restarts in itertools.count():
+            assert self._main
+            began = clock()
+            await self._stop_with(self._main)
+            code = (await self.state()).exit_code  # None if the host ended it
+            if code is None or not self.spec.restarts_after(code, restarts):
+                return
+            pause = _FIRST_PAUSE if clock() - began > _STEADY_SECONDS else pause
+            await asyncio.sleep(pause)
+            pause = min(2 * pause, _LONGEST_PAUSE)
+            self._is_restarting = True
+            if said := await self.launch(self._setup):
+                logger.warning("%s could not restart: %s", self.name, printable_lines(said))
+                return
+            self._main = await self._start_main()
+            self._is_restarting = self._main_ended_first = False
 
     async def _stop_with(self, main: Child) -> None:
         """An instance would run on without its main process. A Docker container does not."""

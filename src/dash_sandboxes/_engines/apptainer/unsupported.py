@@ -8,7 +8,7 @@ from typing import Any
 from ..._errors import UnsupportedError
 from ..._model.linux import image_architecture
 from ..._model.project import Limits, Mount, Project, Service, Volume
-from ..._model.reach import network_of
+from ..._model.reach import network_of, reach_of
 from .commands import LIMIT_FLAGS
 
 HONOURED = frozenset(
@@ -28,6 +28,7 @@ HONOURED = frozenset(
         "user",
         "stdin_open",
         "depends_on",
+        "restart",
         "healthcheck",
         "hostname",
         "ports",
@@ -99,7 +100,7 @@ def _network_problems(project: Project, service: Service) -> Iterator[str]:
         if network_of(project, name).external:
             yield f"networks: {name} (it is external)"
     for name, address in service.extra_hosts:
-        if address == "host-gateway" and service.network_mode != "host":
+        if address == "host-gateway" and reach_of(project, service) in ("none", "online"):
             yield f"extra_hosts: {name}:host-gateway (use an OutsideEndpoint)"
 
 

@@ -37,9 +37,10 @@ class OwnNetworks:
 def plan_networks(project: Project, services: list[Service], launcher: Launcher) -> OwnNetworks:
     for service in services:
         wants_host = any(address == "host-gateway" for _, address in service.extra_hosts)
-        if wants_host and reach.attachments(service):
+        # From an `internal` network it leads nowhere under Docker either.
+        if wants_host and reach.reach_of(project, service) == "filtered":
             not_enforced(
-                f"`host-gateway` does not lead service {service.name!r} to the host on this "
-                "network. Name the host's service as an OutsideEndpoint."
+                f"`host-gateway` does not lead service {service.name!r} to the host under an "
+                "allow-list. Name the host's service as an OutsideEndpoint."
             )
     return OwnNetworks(lay_out(project, services), launcher, proxies_for(project))

@@ -10,7 +10,7 @@ import json
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from ..._egress.dialing import Dialed
+from ..._egress.dialing import Dialed, why_down
 from ..._egress.lines import join
 from ..._egress.refusal import Refused
 from ..._runtime.tasks import Tasks
@@ -109,7 +109,7 @@ class Tunnels:
         except Refused:
             tunnel.say({"refused": True})
         except OSError as error:
-            tunnel.say({"down": error.strerror or str(error)})
+            tunnel.say({"down": why_down(error)})
         else:
             tunnel.say({"address": dialed.address, "proxy_headers": dialed.proxy_headers})
             await join(tunnel, dialed.line)

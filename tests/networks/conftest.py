@@ -1,0 +1,40 @@
+"""Networks of our own. A test that asks for `projects` runs on every engine."""
+
+import functools
+
+import pytest
+
+from tests import support
+from tests.contract.conftest import engine, leftovers  # noqa: F401
+from tests.networks.helpers import Projects, gateways
+from tests.networks.outside import make_outside
+from tests.networks.servers import Internet
+
+IMAGES = {"busybox": support.BUSYBOX, "debian": support.DEBIAN}
+
+
+@pytest.fixture(scope="session")
+def internet(tmp_path_factory):
+    make_outside()
+    with Internet(tmp_path_factory.mktemp("sites")).serving() as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def image():
+    """Every engine finds it in this user's Podman store."""
+
+    @functools.cache
+    def offered(name):
+        if support.podman("image", "exists", IMAGES[name], check=False).returncode:
+            support.podman("load", "--input", support.image_archive(IMAGES[name]))
+        return IMAGES[name]
+
+    return offered
+
+
+@pytest.fixture(scope="module")
+def projects(engine, image, internet, tmp_path_factory):  # noqa: F811
+    before = leftovers()
+    yield Projects(engine, image, tmp_path_factory)
+    support.wait_until(lambda: leftovers() <= before and not gateways(), interval=0.2)
