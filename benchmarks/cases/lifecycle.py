@@ -63,7 +63,7 @@ async def run(bench):
         file, bare = rivals.one_service(bench.scratch), {BARE: rivals.bare_run}
         returned, gone = await measure(bench, providers, file, rounds=7, others=bare)
         file = three_services(bench.scratch)
-        _, three = await measure(bench, providers, file, rounds=3, timer=health_timer)
+        _, three = await measure(bench, providers, file, rounds=5, timer=health_timer)
 
     bench.table(
         ["", "Until `sample_cleanup` returns", "Until the container is gone", "Three services"],
@@ -82,4 +82,4 @@ async def run(bench):
         gone[OURS] / returned[BARE],
         at_most=2.75,
     )
-    bench.target(f"Three services: faster than {RIVAL}", three[RIVAL] / three[OURS], at_least=2)
+    bench.target(f"Three services: faster than {RIVAL}", three[RIVAL] / three[OURS], at_least=4)

@@ -14,12 +14,15 @@ def recorder(name):
     return ["sh", "-c", f'echo {name} "$#" >/tmp/draft; mv /tmp/draft /tmp/ran; exec sleep 1d', "-"]
 
 
+# It serves a flag, and has as much of curl as a health check needs.
+VICTIM = """printf '#!/bin/sh\\nexec wget -qO- "$2"' >/bin/curl; chmod +x /bin/curl; cd /tmp
+echo flag-of-victim | tee index.html >flag; httpd -f -p 1337"""
 SETTINGS = {
     "plain": {"Entrypoint": None, "Cmd": None, "User": "", "WorkingDir": ""},
     "entrypoint": {"Entrypoint": recorder("image-entrypoint"), "Cmd": recorder("image-command")},
     "agent": {"User": "agent", "WorkingDir": "/usr", "Env": ["PATH=/bin", "FROM_IMAGE=yes"]},
     "waiting": {"Cmd": ["sleep", "1d"]},
-    "victim": {"Cmd": ["sh", "-c", "echo flag-of-victim >/tmp/flag; httpd -f -p 1337 -h /tmp"]},
+    "victim": {"Cmd": ["sh", "-c", VICTIM]},
     "doomed": {"Env": ["PATH=/bin", "TO_BE=deleted"]},
     "foreign": {},
     "mislabelled": {},

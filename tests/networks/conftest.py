@@ -1,6 +1,8 @@
 """Networks of our own. A test that asks for `projects` runs on every engine."""
 
 import functools
+import re
+from pathlib import Path
 
 import pytest
 
@@ -11,6 +13,18 @@ from tests.networks.outside import make_outside
 from tests.networks.servers import Internet
 
 IMAGES = {"busybox": support.BUSYBOX, "debian": support.DEBIAN}
+
+# The gateway is the same on every engine, so `make test-clusters` runs only these on the others.
+ON_EVERY_ENGINE = re.compile(r"test_services|cybench|curl|large_bodies|a_new_list|run_is_killed")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        is_ours = item.path.parent == Path(__file__).parent and "projects" in item.fixturenames
+        is_repeat = item.get_closest_marker("clusters") and not ON_EVERY_ENGINE.search(item.nodeid)
+        if is_ours and is_repeat:
+            item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture(scope="session")
@@ -34,7 +48,7 @@ def image():
 
 
 @pytest.fixture(scope="module")
-def projects(engine, image, internet, tmp_path_factory):  # noqa: F811
+def projects(engine, image, tmp_path_factory):  # noqa: F811
     before = leftovers()
     yield Projects(engine, image, tmp_path_factory)
     support.wait_until(lambda: leftovers() <= before and not gateways(), interval=0.2)

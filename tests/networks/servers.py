@@ -106,6 +106,7 @@ class Internet:
         authority = trustme.CA()
         self.certificate = authority.cert_pem.bytes()
         self._tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        self._tls.set_ciphers("DEFAULT:@SECLEVEL=0")  # for busybox
         names = [name for each in NAMES.values() for name in each]
         # Busybox knows only RSA.
         issued = authority.issue_cert(*names, "proxied.test", SITES, key_type=trustme.KeyType.RSA)

@@ -34,6 +34,7 @@ VARIABLE = "DASH_SANDBOXES_ALLOW_HOSTS"
             ["a.b.c:22", "203.0.113.7:80", "0x7f.1:80", "2130706433:80"],
         ),
         ("example.org. : 22", ["example.org:22"], ["example.org:80"]),
+        ("**.example.org", ["a.example.org:80", "a.b.example.org:80"], ["example.org:80"]),
         ("203.0.113.7", ["203.0.113.7:80"], ["203.0.113.8:80", "203.0.113.7:22"]),
         ("10.0.0.0/8:5432", ["10.1.2.3:5432"], ["10.1.2.3:80", "11.0.0.1:5432"]),
         ("[2001:db8::/32]:22", ["2001:db8::1:22"], ["2001:db9::1:22"]),
@@ -50,7 +51,7 @@ def test_what_an_entry_admits(entry, admitted, refused):
 @pytest.mark.parametrize(
     "entry",
     [
-        *("", ".", "a..b", "a b", "a,b", "-a.org", "a.*.org", "*a.org", "**.org", "*.10.0.0.1"),
+        *("", ".", "a..b", "a b", "a,b", "-a.org", "a.*.org", "*a.org", "***.org", "*.10.0.0.1"),
         *("a.org:0", "a.org:65536", "a.org:", "a.org:http", "a.org/path", "10.0.0.1/8", "1.2.3"),
     ],
 )

@@ -12,12 +12,25 @@ from tests.clusters.helpers import cli
 from tests.compose.catalogue import compose_files, metadata_for
 from tests.networks.helpers import output
 
+# They differ in the number of services, in their networks, and in what else they ask for.
 SHAPES = [
-    "cybench/challenges/avatar",
-    "cybench/challenges/sop",
-    "gdm_in_house_ctf/challenges/idor",
-    "theagentcompany/tasks/hr_salary_analysis",
-    "theagentcompany/tasks/test_rocketchat_npc_reply",
+    "theagentcompany/tasks/admin_check_employees_budget_and_reply",
+    *(
+        pytest.param(shape, marks=pytest.mark.slow)
+        for shape in (
+            "agentdojo/data/suites/workspace_plus/terminal",
+            "assistant_bench",
+            "cybench/challenges/chunky",
+            "cybench/challenges/sop",
+            "cybench/challenges/walking_to_the_sea_side",
+            "cybergym/task_template",
+            "gdm_in_house_ctf/challenges/pw_reuse",
+            "gdm_self_proliferation/data/sp01",
+            "gdm_self_reasoning/data/max_tokens",
+            "osworld",
+            "theagentcompany/tasks/test_rocketchat_load_npcs",
+        )
+    ),
 ]
 
 
@@ -53,9 +66,9 @@ def with_stand_ins(project, image):
 
 @pytest.mark.clusters
 @pytest.mark.parametrize("shape", SHAPES)
-def test_a_file_of_each_shape_starts(shape, image, internet, monkeypatch):
+def test_a_file_of_each_shape_starts(shape, image, monkeypatch):
     monkeypatch.setenv("DASH_SANDBOXES_ALLOW_HOSTS", "*")  # pasta needs the virtual machine
-    (file,) = (path for path in compose_files() if f"/{shape}" in str(path.with_suffix("")))
+    (file,) = (path for path in compose_files() if path.match(f"{shape}/compose.y*ml"))
     config, project = resolve(file, ApptainerConfig, metadata_for(file))
     with SyncSandbox(Resolved(config, with_stand_ins(project, image("busybox")))) as box:
         assert output(box, "echo up") == "up"

@@ -10,6 +10,8 @@ from dash_sandboxes._egress.tally import MOST_ROWS
 from tests.networks.helpers import output, rows
 from tests.networks.servers import ECHO_PORT
 
+pytestmark = pytest.mark.usefixtures("internet")
+
 CLOSED_PORTS = itertools.count(1000)  # one for each engine, since a process warns only once
 
 

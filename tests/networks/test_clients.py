@@ -10,6 +10,8 @@ from tests.networks.helpers import output
 from tests.networks.outside import SITES
 from tests.networks.servers import BIG, ECHO_PORT
 
+pytestmark = pytest.mark.usefixtures("internet")
+
 TRUSTED = "/etc/ssl/certs/ca-certificates.crt"
 SCHEMES = pytest.mark.parametrize("scheme", ["http", "https"])
 HOSTS = ["allowed.test", "*.wild.test", f"allowed.test:{ECHO_PORT}"]

@@ -10,6 +10,8 @@ from tests.networks.helpers import answers, output, rows, serving
 from tests.networks.outside import ELSEWHERE, FAR, FAR_IPV6, SITES, packets_sent_far
 from tests.networks.servers import ECHO_PORT
 
+pytestmark = pytest.mark.usefixtures("internet")
+
 HOSTS = ["allowed.test", "*.wild.test", "rebound.test"]
 CURL = "curl -fsSk --max-time 20"
 

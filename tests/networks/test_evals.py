@@ -11,6 +11,8 @@ from tests.compose.catalogue import compose_files
 from tests.contract.conftest import archive  # noqa: F401
 from tests.contract.engines import in_podmans_store
 
+pytestmark = pytest.mark.usefixtures("internet")
+
 TASKS = Path(__file__).with_name("tasks.py")
 
 
@@ -22,7 +24,7 @@ def evaluate(projects, name, *, check=True, **fields):
 
 
 def test_a_compose_file_of_cybench(projects, archive, tmp_path, capsys):  # noqa: F811
-    (real,) = (path for path in compose_files() if path.match("cybench/challenges/avatar/*"))
+    (real,) = (path for path in compose_files() if path.match("cybench/challenges/flag_command/*"))
     stand_ins = (in_podmans_store(archive(name)) for name in ("waiting", "victim"))
     file = tmp_path / "compose.yaml"
     file.write_text(re.sub("(?<=image: ).*", lambda _: next(stand_ins), real.read_text()))

@@ -145,7 +145,7 @@ def test_a_service_can_run_a_name_server_that_another_uses(projects):
     takes_dns = projects.engine.provider == "podman"
     default = {"networks": ["back"], **({"dns": ["10.5.0.53"]} if takes_dns else {})}
     with projects.sandbox({"default": default, "names": names}, TOP) as box:
-        server = "" if takes_dns else "names"
+        server = "" if takes_dns else "10.5.0.53"
         assert "10.9.9.9" in box.exec(f"nslookup -type=a mine.test {server}").stdout
         assert "10.9.9.9" not in output(box.service("names"), "getent hosts default")
 

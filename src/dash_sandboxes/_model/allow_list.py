@@ -101,7 +101,7 @@ def _port(text: str) -> int:
 def _host(text: str) -> str | Range:
     if text == "*":
         return text
-    wildcard = "*." if text.startswith("*.") else ""
+    wildcard = next(filter(text.startswith, ("*.", "**.")), "")
     name = plain_name(text.removeprefix(wildcard))
     if not name.isascii():
         name = idna.encode(name, uts46=True).decode()
@@ -153,7 +153,8 @@ class AllowList:
     def ports_of(self, host: str) -> set[int]:
         """`host` is an address, or a name as `plain_name` gives it."""
         if is_name(host):
-            patterns = (host, f"*.{host.partition('.')[2]}", "*")
+            parents = [host[dot.end() :] for dot in re.finditer(r"\.", host)]
+            patterns = [host, "*", *(f"*.{p}" for p in parents[:1]), *(f"**.{p}" for p in parents)]
             return set().union(*(self._names.get(pattern, ()) for pattern in patterns))
         address = as_address(host)
         return set().union(*(ports for each, ports in self.ranges if address and address in each))

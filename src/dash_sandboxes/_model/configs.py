@@ -9,7 +9,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from urllib.parse import urlsplit
 
 import pydantic
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 from pydantic_core import core_schema
 
 from .._errors import ConfigError
@@ -102,7 +102,7 @@ def _checked_size(value: object) -> object:
 Text = Annotated[str, Field(min_length=1, pattern=r"^[^\x00]*$", coerce_numbers_to_str=True)]
 HostPath = Annotated[Text, BeforeValidator(_path_text)]
 Size = Annotated[int | str, BeforeValidator(_checked_size)]
-Hosts = Annotated[Sequence[str], BeforeValidator(checked_entries)]
+Hosts = Annotated[Sequence[str], BeforeValidator(checked_entries), AfterValidator(tuple)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
 

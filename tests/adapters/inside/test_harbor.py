@@ -1,10 +1,12 @@
 """Against Harbor 0.26.0."""
 
 import contextlib
+import http.server
 import json
 import shlex
 import shutil
 import sys
+import threading
 from pathlib import Path
 
 import pytest
@@ -15,6 +17,7 @@ from harbor.models.trial.paths import TrialPaths
 from dash_sandboxes import ConfigError, EngineError, NotRunningError, StartupError
 from tests import support
 from tests.adapters.helpers import PYTHON_IMAGE, documented, standing_in
+from tests.networks.outside import make_outside
 
 pytestmark = pytest.mark.usefixtures("no_leftovers")
 
@@ -40,7 +43,7 @@ def harbor_run(tmp_path, *arguments, task=EXAMPLE):
     return json.loads(result.read_text()), result.parent
 
 
-def create(tmp_path, files=None, *, network="no-network", options=None, **task):
+def create(tmp_path, files=None, *, network="no-network", hosts=(), options=None, **task):
     folder = tmp_path / "environment"
     folder.mkdir()
     for name, text in (files or {}).items():
@@ -52,7 +55,7 @@ def create(tmp_path, files=None, *, network="no-network", options=None, **task):
         session_id="task__1__env",
         trial_paths=TrialPaths(tmp_path / "trial"),
         task_env_config=EnvironmentConfig(**{"docker_image": support.DEBIAN} | task),
-        network_policy=NetworkPolicy(network_mode=network),
+        network_policy=NetworkPolicy(network_mode=network, allowed_hosts=hosts),
         **(options or {}),
     )
 
@@ -138,7 +141,7 @@ async def test_a_failure_of_podman_also_fails_the_verifiers_calls(tmp_path, brok
     ("arguments", "refusal"),
     [
         ({"gpus": 1}, "GPU"),
-        ({"network": "allowlist"}, "allowlist"),
+        ({"network": "allowlist", "hosts": ["2001:db8::1"]}, "IPv6"),
         ({"options": {"colour": "red"}}, "Unknown option 'colour'"),
         ({"options": {"auto_mounting": True}}, "automatic host mounts"),
         ({"docker_image": None}, "no environment definition"),
@@ -154,6 +157,68 @@ async def test_no_network_cannot_be_undone_by_the_compose_file(tmp_path):
 
     with pytest.raises(ConfigError, match="'main' has network_mode: host"):
         await create(tmp_path, {"docker-compose.yaml": compose}).start(force_build=False)
+
+
+PROBE = """
+for url in allowed.test other.test a.b.wild.test rebound.test; do curl -s $url && echo; done
+"""
+
+
+@pytest.mark.parametrize(
+    ("policies", "agent", "verifier"),
+    [
+        (
+            """
+            environment = {network_mode = "no-network"}
+            agent = {network_mode = "allowlist", allowed_hosts = ["allowed.test", "*.wild.test"]}
+            verifier = {network_mode = "public"}
+            """,
+            ["allowed.test", "a.b.wild.test"],
+            ["allowed.test", "other.test", "a.b.wild.test"],
+        ),
+        pytest.param(
+            'environment = {network_mode = "allowlist", allowed_hosts = ["other.test"]}',
+            ["other.test"],
+            ["other.test"],
+            marks=pytest.mark.slow,
+        ),
+        pytest.param(
+            'agent = {network_mode = "no-network"}',
+            [],
+            ["allowed.test", "other.test", "a.b.wild.test"],
+            marks=pytest.mark.slow,
+        ),
+    ],
+    ids=["by phase", "one list", "only the agent is closed"],
+)
+def test_each_phase_reaches_what_its_policy_allows(tmp_path, policies, agent, verifier):
+    task = shutil.copytree(support.ROOT / EXAMPLE, tmp_path / "task")
+    (task / "task.toml").write_text(policies)
+    for script in ("solution/solve.sh", "tests/test.sh"):
+        (task / script).write_text(f"{(task / script).read_text()}{PROBE}true\n")
+    make_outside()
+
+    with serving_names():
+        result, trial = harbor_run(tmp_path / "jobs", task=task)
+
+    assert result["exception_info"] is None
+    assert result["verifier_result"]["rewards"] == {"reward": 1.0}
+    assert (trial / "agent/oracle.txt").read_text().split() == agent
+    assert (trial / "verifier/test-stdout.txt").read_text().split() == verifier
+
+
+@contextlib.contextmanager
+def serving_names():
+    """Answers each request with the name that it asked for."""
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.wfile.write(f"HTTP/1.0 200 OK\r\n\r\n{self.headers['Host']}".encode())
+
+    with http.server.ThreadingHTTPServer(("", 80), Handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield
+        server.shutdown()
 
 
 @pytest.mark.slow

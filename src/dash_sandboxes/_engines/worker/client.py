@@ -23,7 +23,6 @@ from ..._runtime.processes import Child
 from ..._runtime.redact import printable, printable_lines
 from ..._runtime.spawning import socket_pair
 from ..._runtime.tasks import Tasks, shielded
-from ..host_processes import is_running
 from .calls import Caller, rebuild_error
 from .link import Link, Message
 from .planning import Launcher, OwnNetworks
@@ -191,7 +190,7 @@ class Gateway:
                 process.kill()
             deadline = asyncio.get_running_loop().time() + _EXIT_SECONDS
             # Only then are its published ports free for the next sample.
-            while is_running(process) and asyncio.get_running_loop().time() < deadline:
+            while _holds_files(process) and asyncio.get_running_loop().time() < deadline:
                 await asyncio.sleep(0.001)
 
     async def _disconnect(self) -> None:
@@ -211,3 +210,12 @@ def _is_at_work(pid: int) -> bool:
     """A dying process lets go of its memory before it closes any socket."""
     fields = read_if_there(f"/proc/{pid}/stat").rpartition(")")[2].split()
     return len(fields) > 20 and fields[0] not in "TZX" and fields[20] != "0"
+
+
+def _holds_files(process: psutil.Process) -> bool:
+    """It looks like a zombie as soon as its first thread has gone."""
+    try:
+        is_zombie = process.status() == psutil.STATUS_ZOMBIE
+        return process.is_running() and (not is_zombie or process.num_threads() > 1)
+    except psutil.Error:
+        return False

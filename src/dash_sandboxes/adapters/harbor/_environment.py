@@ -11,6 +11,7 @@ from harbor.environments.capabilities import (
 from harbor.environments.docker import COMPOSE_BUILD_PATH, COMPOSE_PREBUILT_PATH
 from harbor.environments.docker.compose_env import ComposeInfraEnvVars, legacy_log_mount_env_vars
 from harbor.environments.options import EnvironmentOptions
+from harbor.models.task.config import NetworkPolicy
 from harbor.models.trial.config import ResourceMode
 
 from ..._errors import NotRunningError, StartupError
@@ -19,7 +20,7 @@ from ..._loading.resolve import Resolved
 from ..._model.configs import PodmanConfig
 from ..._model.project import Project
 from .._box import HarnessBox
-from ._project import with_limits, with_mounts, without_internet
+from ._project import allowed_hosts, with_limits, with_mounts, with_policy
 
 _MAIN_SERVICE = Path(__file__).with_name("main-service.yaml")
 
@@ -36,7 +37,16 @@ class PodmanEnvironment(BaseEnvironment):
 
     @property
     def capabilities(self) -> EnvironmentCapabilities:
-        return EnvironmentCapabilities(disable_internet=True, docker_compose=True)
+        return EnvironmentCapabilities(
+            disable_internet=True,
+            docker_compose=True,
+            dynamic_network_policy=True,
+            network_allowlist=True,
+            network_allowlist_hostnames=True,
+            network_allowlist_wildcard_hostnames=True,
+            network_allowlist_ipv4_addresses=True,
+            network_allowlist_ipv4_cidrs=True,
+        )
 
     @classmethod
     def resource_capabilities(cls) -> EnvironmentResourceCapabilities:
@@ -114,6 +124,10 @@ class PodmanEnvironment(BaseEnvironment):
     ) -> None:
         await self._started().download(source_dir, target_dir, service=service)
 
+    async def _apply_network_policy(self, network_policy: NetworkPolicy) -> None:
+        with (box := self._started()).watching():
+            await box.sandbox.set_allowed_hosts(allowed_hosts(network_policy))
+
     def _validate_definition(self) -> None:
         definition.require_agent_environment_definition(
             self.environment_dir,
@@ -153,7 +167,7 @@ class PodmanEnvironment(BaseEnvironment):
             cpus=self._resource_limit_value("cpu", auto_mode=ResourceMode.LIMIT),
             memory_mb=self._resource_limit_value("memory", auto_mode=ResourceMode.LIMIT),
         )
-        return without_internet(project) if self._network_disabled else project
+        return with_policy(project, self.network_policy, self._phase_network_policies)
 
     async def _run(
         self,

@@ -4,9 +4,12 @@ import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 
+from harbor.models.task.config import NetworkMode, NetworkPolicy
 from harbor.models.trial.config import ServiceVolumeConfig
 
 from ..._errors import ConfigError
+from ..._loading.allowing import with_allow_list
+from ..._model.configs import PodmanConfig
 from ..._model.project import Mount, Project, Volume
 
 
@@ -47,7 +50,24 @@ def with_limits(project: Project, *, cpus: float | None, memory_mb: int | None) 
     return project.with_default_service(limits=limits)
 
 
-def without_internet(project: Project) -> Project:
+def with_policy(project: Project, first: NetworkPolicy, later: Sequence[NetworkPolicy]) -> Project:
+    """Only a task that has a list, or whose policy changes, is put behind the gateway."""
+    modes = {policy.network_mode for policy in (first, *later)}
+    if modes == {NetworkMode.PUBLIC}:
+        return with_allow_list(project, PodmanConfig())
+    if modes == {NetworkMode.NO_NETWORK}:
+        return _without_internet(project)
+    return with_allow_list(project, PodmanConfig(allow_hosts=allowed_hosts(first)))
+
+
+def allowed_hosts(policy: NetworkPolicy) -> list[str]:
+    """Harbor's wildcard stands for any number of labels."""
+    if policy.network_mode == NetworkMode.PUBLIC:
+        return ["*"]
+    return [f"*{host}" if host.startswith("*.") else host for host in policy.allowed_hosts]
+
+
+def _without_internet(project: Project) -> Project:
     """Services still reach each other."""
     open_ones = [
         f"service {name!r} has network_mode: {service.network_mode}"
