@@ -5,10 +5,10 @@ import itertools
 from functools import partial
 
 from benchmarks.harness import Seconds, duration, number, size
-from dash_sandboxes import PodmanConfig, Sandbox
+from dash_sandboxes import Sandbox
 from tests import support
 from tests.networks.helpers import gateways
-from tests.networks.outside import make_outside
+from tests.networks.outside import SITES, make_outside
 from tests.networks.servers import BIG, ECHO_PORT, Internet
 
 DIRECT, FILTERED = "On the host's network", "Through the gateway"
@@ -85,13 +85,13 @@ async def run(bench):
     make_outside()
     async with contextlib.AsyncExitStack() as stack:
         stack.enter_context(Internet(bench.scratch).serving())
-        configs = {DIRECT: {"network": "host"}, FILTERED: {"allow_hosts": HOSTS}}
-        boxes = {
-            name: await stack.enter_async_context(
-                Sandbox(PodmanConfig(image=support.DEBIAN, **own))
-            )
-            for name, own in configs.items()
+        usual = {"image": support.DEBIAN, "command": "sleep 1d", "init": True}
+        direct = usual | {"network_mode": "host", "extra_hosts": [f"allowed.test:{SITES}"]}
+        configs = {
+            DIRECT: {"services": {"default": direct}},
+            FILTERED: {"services": {"default": usual}, "x-k8s": {"allow_domains": HOSTS}},
         }
+        boxes = {name: await stack.enter_async_context(Sandbox(c)) for name, c in configs.items()}
         memory = gateways()[0].memory_full_info().uss
 
         async def both(command):

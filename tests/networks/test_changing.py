@@ -62,7 +62,8 @@ for _ in range(2):
 import socket
 s = socket.socket(type=socket.SOCK_DGRAM)
 for label in [b"\\x1b[2J\\xff\\n", *(b"n%d" % n for n in range({MOST_ROWS}))]:
-    s.sendto(b"\\0\\1\\1\\0\\0\\1" + bytes(6) + bytes([len(label)]) + label + b"\\0\\0\\1\\0\\1", ("127.0.0.11", 53))
+    question = bytes([len(label)]) + label + b"\\0\\0\\1\\0\\1"
+    s.sendto(b"\\0\\1\\1\\0\\0\\1" + bytes(6) + question, ("127.0.0.11", 53))
     s.recv(999)
 """
         output(box, ["python", "-c", program])

@@ -99,7 +99,9 @@ def test_an_upgrade_that_the_server_ignores_lets_no_other_request_through(box, i
         b"GET / HTTP/1.1\r\nHost: other.test\r\n\r\n"
     )
     program = f"""import socket
-s = socket.create_connection(("allowed.test", 80)); s.sendall({requests}); print(s.makefile().read())"""
+s = socket.create_connection(("allowed.test", 80))
+s.sendall({requests})
+print(s.makefile().read())"""
     assert output(box, ["python", "-c", program]).endswith("hello from allowed.test")
     assert [each[1] for each in internet.seen if each[0] == "request"] == ["allowed.test"]
 
