@@ -22,6 +22,7 @@ from dash_sandboxes._engines.apptainer import (
     switches,
     users,
 )
+from dash_sandboxes._engines.host_processes import is_running
 from dash_sandboxes._runtime.logs import warn_once
 from dash_sandboxes._runtime.loop import call_sync
 from tests import support
@@ -165,7 +166,7 @@ def test_stopping_an_instance_ends_its_monitors_other_children():
         support.wait_until(lambda: len(psutil.Process(monitor.pid).children()) == 2)
         init, helper = psutil.Process(monitor.pid).children()
         call_sync(removal.stop("staged", init))
-    survived = removal.is_running(helper)
+    survived = is_running(helper)
     if survived:
         helper.kill()
     assert not survived

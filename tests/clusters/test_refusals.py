@@ -15,12 +15,12 @@ FIELDS = {field.name for field in dataclasses.fields(Service)}
 
 
 def check(service):
-    unsupported.only_service(Project(services={"default": service}))
+    unsupported.require_support(Project(services={"default": service}))
 
 
 def check_compose(top=None, **service):
     mapping = compose(**service) | (top or {})
-    unsupported.only_service(resolve(mapping, ApptainerConfig).project)
+    unsupported.require_support(resolve(mapping, ApptainerConfig).project)
 
 
 def test_every_listed_field_exists():
@@ -44,12 +44,12 @@ def test_a_field_that_is_added_later_is_refused():
 @pytest.mark.parametrize(
     ("service", "named"),
     [
-        ({"network_mode": None}, "networks: default"),
-        ({"network_mode": "bridge"}, "network_mode: bridge"),
+        ({"network_mode": "container:other"}, "network_mode: container:other"),
+        ({"runtime": "runsc"}, "runtime: runsc"),
         ({"platform": "linux/s390x"}, "platform: linux/s390x"),
         ({"environment": {"a.b": "1"}}, "'a.b'"),
         ({"environment": {"UID": "1"}}, "'UID'"),
-        ({"tmpfs": ["/cache"]}, "/cache"),
+        ({"tmpfs": ["/cache:suid"]}, r"/cache \(option suid"),
         ({"extra_hosts": ["host:host-gateway"]}, "host-gateway"),
         ({"mem_swappiness": 10}, "memory_swappiness"),
         ({"privileged": True, "cap_add": ["NET_ADMIN"]}, "privileged\n- cap_add"),
@@ -66,7 +66,7 @@ def test_a_lone_service_on_an_internal_network_is_offline():
     )
 
 
-def test_several_services_are_refused():
-    services = {name: Service(name=name) for name in ("default", "database")}
-    with pytest.raises(UnsupportedError, match="default, database"):
-        unsupported.only_service(Project(services=services))
+def test_each_service_that_is_refused_is_named():
+    services = {name: Service(name=name, tty=True) for name in ("default", "database")}
+    with pytest.raises(UnsupportedError, match=r"(?s)'default':\n- tty.*'database':\n- tty"):
+        unsupported.require_support(Project(services=services))

@@ -1,6 +1,9 @@
 """One started container."""
 
 import asyncio
+import contextlib
+import os
+import signal
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -146,6 +149,15 @@ class PodmanContainer:
         network_helpers.require_alive(self.borrowed_helpers)
         if self.gateway:
             self.gateway.require_alive()
+
+    def kill_ahead_of_removal(self) -> None:
+        """`podman rm` would kill each container in turn, and wait a tenth of a second for it."""
+        service = self.spec.service
+        # Otherwise it would come back, or leave other processes that Podman no longer looks for.
+        ends_whole = service.restart == "no" and not service.pid
+        if ends_whole and (pid := self._on_disk and self._on_disk.pid()):
+            with contextlib.suppress(OSError):
+                os.kill(pid, signal.SIGKILL)
 
     async def look_inside(self) -> Inside:
         pid = self._on_disk.pid() if self._on_disk else None

@@ -68,6 +68,7 @@ class PodmanDeployment:
         self._ticket = StoreAddress.current().watch()
         # What we made or tried to make, in order.
         self._services: list[str] = []
+        self._started: list[PodmanContainer] = []
         self._shared: dict[Kind, list[str]] = {}
         ours = plan.own_networks
         self.gateway: Gateway | None = Gateway(ours, identity) if ours else None
@@ -141,7 +142,7 @@ class PodmanDeployment:
             ) from error
         await limits_in_force.confirm(self._host, container_id, spec.service.limits)
         has_network = not self.gateway and (self._plan.project.networks or self._plan.network_flags)
-        return PodmanContainer(
+        container = PodmanContainer(
             name=name,
             id=container_id,
             spec=spec,
@@ -151,6 +152,8 @@ class PodmanDeployment:
             gateway=self.gateway,
             borrowed_helpers=network_helpers.borrowed(self._host) if has_network else (),
         )
+        self._started.append(container)
+        return container
 
     def _own_folder(self, service: Service) -> Path | None:
         with contextlib.suppress(OSError):
@@ -172,6 +175,8 @@ class PodmanDeployment:
                 if self._writes_outside(spec.service):
                     with contextlib.suppress(EngineError):
                         await Podman().stop(name, math.ceil(spec.stop_grace_period))
+            while self._started:
+                self._started.pop().kill_ahead_of_removal()
             try:
                 await inventory.remove_known(
                     self._identity.name, {"container": [*specs], **self._shared}

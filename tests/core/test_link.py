@@ -17,7 +17,7 @@ from dash_sandboxes import (
     UnknownUserError,
     UnsupportedError,
 )
-from dash_sandboxes._engines.worker import link
+from dash_sandboxes._engines.worker import calls, link
 from dash_sandboxes._model.engine import Identity
 from dash_sandboxes._runtime.tasks import Tasks
 
@@ -162,7 +162,7 @@ async def test_silence_ends_the_link_and_answered_heartbeats_do_not(monkeypatch)
 
 
 def relayed(error):
-    return link.rebuild_error("On n1", **link.describe_error(error))
+    return calls.rebuild_error("On n1", **calls.describe_error(error))
 
 
 @pytest.mark.parametrize(
