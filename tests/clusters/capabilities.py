@@ -52,6 +52,11 @@ def starts_from(make_config, file):
     return make_config is not None and works(attempt)
 
 
+def filters(make_config, image):
+    with SyncSandbox(make_config(image=image, allow_hosts=["allowed.test"])) as box:
+        return "198.18." in box.exec("nslookup allowed.test").stdout
+
+
 def as_other_user(box):
     assert box.exec("id -un", user="agent").stdout == "agent\n"
 
@@ -79,6 +84,7 @@ def abilities(config, make_config, folder):
         streams = works(lambda: with_streams(box, folder))
     return {
         "Several services": starts_from(make_config, folder / "compose.yaml"),
+        "Allow-lists": make_config is not None and filters(make_config, config.image),
         "Dockerfiles and `build`": starts_from(make_config, folder / "Dockerfile"),
         "Commands as other users": other_users,
         "`snapshot` and `fork`": forks,

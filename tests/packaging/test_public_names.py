@@ -20,6 +20,7 @@ PACKAGE = ROOT / "src" / "dash_sandboxes"
 NAMES = {
     "dash_sandboxes": """
         Sandbox SyncSandbox Process SyncProcess ExecResult FileInfo Snapshot Stats
+        Connection SandboxRecord
         ApptainerConfig BridgeConfig PodmanConfig SlurmConfig OutsideEndpoint
         ApptainerSandboxEnvironment BridgeSandboxEnvironment PodmanSandboxEnvironment
         SlurmSandboxEnvironment podman
@@ -84,6 +85,8 @@ SANDBOX = {
     "delete_snapshot(snapshot)",
     "fork()",
     "stats()",
+    "set_allowed_hosts(hosts)",
+    "record()",
     "resolve_outside_endpoint(url)",
 }
 PROCESS = {"returncode", "write(data)", "close_stdin()", "kill(signal=9)", "wait(timeout=None)"}
