@@ -15,7 +15,7 @@ PROMISED = {
     "ps": ["--provider", "--json"],
     "shell": ["name", "--new", "--service", "--user", "--provider"],
     "clean": ["names", "--kept", "--dry-run", "--provider", "--json"],
-    "check": ["files", "--metadata", "--json"],
+    "check": ["files", "--metadata", "--provider", "--json"],
     "bridge": [
         "config",
         "--user-id",

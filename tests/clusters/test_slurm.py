@@ -124,8 +124,8 @@ async def test_an_option_without_its_value_takes_none_of_ours(busybox):
 
 
 async def test_what_apptainer_refuses_never_joins_the_queue(busybox, full_node):
-    with pytest.raises(UnsupportedError, match="network_mode: bridge"):
-        await Sandbox(SlurmConfig(image=busybox, network="bridge", cpus=99)).start()
+    with pytest.raises(UnsupportedError, match="privileged"):
+        await from_compose(busybox, config_type=SlurmConfig, privileged=True).start()
 
 
 @pytest.mark.slow

@@ -9,6 +9,8 @@ from dash_sandboxes._cli import main
 from dash_sandboxes._loading.file_names import CONFIG_FILES
 from tests import support
 
+NETWORK = "    The agent's network: "
+
 
 @pytest.fixture
 def check(tmp_path, monkeypatch):
@@ -20,7 +22,7 @@ def test_it_needs_no_engine(write):
     path = write("services: {default: {image: a}}")
     program = Path(sys.executable).with_name("dash-sandboxes")
     done = support.run(program, "check", path, env={"PATH": ""})
-    assert done.stdout == f"{path}: supported, 1 service\n"
+    assert done.stdout == f"{path}: supported, 1 service\n{NETWORK}online, with no allow-list\n"
 
 
 def test_each_fault_has_its_file_line_key_and_suggestion(check, write):
@@ -50,6 +52,7 @@ def test_json_of_a_fault(check, write):
         "suggestion": "Did you mean 'image'?",
     }
     file = {"file": "compose.yaml", "supported": False, "warnings": [], "project": None}
+    file["network"] = None
     assert json.loads(result.stdout) == {"format_version": 1, "files": [file | {"errors": [error]}]}
     assert result.exit_code == 1
 
@@ -87,14 +90,14 @@ def test_metadata_is_waited_for_or_given(check, write):
 def test_files_that_a_start_would_need(keys, said, check, write, monkeypatch):
     monkeypatch.setenv("SECRET", "hunter2")
     write(f"services: {{default: {{{keys}}}}}\nsecrets: {{s: {{file: gone}}}}")
-    fault, _, _ = check("compose.yaml").stdout.splitlines()
+    fault, *_ = check("compose.yaml").stdout.splitlines()
     assert said in fault
     assert "hunter2" not in fault
 
 
 def test_folders_dockerfiles_and_missing_files(check, write):
     write("FROM a", "task/Dockerfile")
-    assert check("task").stdout == "task/Dockerfile: supported, 1 service\n"
+    assert check("task").stdout == f"task/Dockerfile: supported, 1 service\n{NETWORK}none\n"
     write("RUN a", "x.Dockerfile")
     assert "no FROM line" in check("x.Dockerfile").stdout
     result = check("gone.yaml")
@@ -104,7 +107,7 @@ def test_folders_dockerfiles_and_missing_files(check, write):
 def test_a_folder_stands_for_the_file_that_the_provider_would_find(check, write):
     for name in reversed(CONFIG_FILES):
         write("FROM a" if name.endswith("file") else "services: {default: {image: a}}", f"t/{name}")
-        assert check("t").stdout == f"t/{name}: supported, 1 service\n"
+        assert check("t").stdout.startswith(f"t/{name}: supported, 1 service\n")
 
 
 def test_a_file_cannot_steer_the_terminal(check, write):

@@ -1,5 +1,6 @@
 """Each key of the specification is honoured, has no effect, or is refused by name."""
 
+import dataclasses
 import json
 import re
 from pathlib import Path
@@ -11,6 +12,7 @@ from click.testing import CliRunner
 from dash_sandboxes._cli import main
 from dash_sandboxes._errors import ConfigError
 from dash_sandboxes._loading.compose import load_file, load_mapping
+from dash_sandboxes._loading.compose.allowing import EXTENSIONS
 from dash_sandboxes._loading.compose.documents import parse_yaml
 from tests import support
 from tests.compose import key_reference as reference
@@ -82,6 +84,8 @@ def test_the_table_has_every_key_in_composes_own_schema():
 @pytest.mark.parametrize("path", [p for p in with_status("honoured") if not ONLY_CHECKED.search(p)])
 def test_an_honoured_key_changes_the_result(path, every_key):
     data, name = data_of(every_key), path.rpartition(".")[2]
+    if (top := path.partition(".")[0]) in EXTENSIONS:  # a file may have only one of these
+        data[top] = {"allow_domains": ["pypi.org"], "allow_entities": ["host"]}
     whole = load_mapping(data, base=every_key.parent)
     setting = [holder for holder in holders(data, path) if name in holder]
     assert setting, "add the key to every_key.yaml"
@@ -91,12 +95,7 @@ def test_an_honoured_key_changes_the_result(path, every_key):
         without = load_mapping(data, base=every_key.parent)
     except ConfigError:
         return
-    assert (without.services, without.networks, without.volumes, without.name_prefix) != (
-        whole.services,
-        whole.networks,
-        whole.volumes,
-        whole.name_prefix,
-    )
+    assert dataclasses.replace(without, warnings=whole.warnings) != whole
 
 
 def test_a_key_with_no_effect_changes_nothing(every_key):

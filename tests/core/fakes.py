@@ -63,6 +63,8 @@ class FakeEngine:
 
 
 class FakeDeployment:
+    gateway = None
+
     def __init__(self, engine, plan, name):
         self._engine, self._plan, self._name = engine, plan, name
 

@@ -6,20 +6,22 @@ from pathlib import Path
 
 from tests import support
 
-SITES, ELSEWHERE = "203.0.113.10", "203.0.113.20"
+SITES, ELSEWHERE, OLD_TLS = "203.0.113.10", "203.0.113.20", "203.0.113.30"
 # These are routed to a link that has nothing on it, so that its counter shows what leaks.
 FAR, FAR_IPV6, LINK = "198.51.100.7", "2001:db8:7::7", "outside0"
 NAMES = {
     SITES: [
         *("allowed.test", "other.test", "www.wild.test", "wild.test", "a.b.wild.test"),
-        *("pypi.org", "deb.debian.org", "example.com"),  # as in Cybench's list, and one not in it
+        *("deb.debian.org", "example.com"),  # as in Cybench's list, and not in it
     ],
     ELSEWHERE: ["elsewhere.test"],
+    OLD_TLS: ["old.test", "pypi.org"],
     "127.0.0.1": ["rebound.test"],
 }
 COMMANDS = f"""
 address add {SITES}/32 dev lo
 address add {ELSEWHERE}/32 dev lo
+address add {OLD_TLS}/32 dev lo
 link add {LINK} arp off type veth peer name {LINK}-end
 link set {LINK} addrgenmode none
 link set {LINK}-end addrgenmode none up

@@ -3,16 +3,20 @@
 import contextlib
 import functools
 import http.server
+import os
 import select
 import socket
 import socketserver
 import ssl
+import subprocess
+import sys
 import threading
 import urllib.request
 
 import trustme
 
-from tests.networks.outside import ELSEWHERE, NAMES, SITES
+from tests import support
+from tests.networks.outside import ELSEWHERE, NAMES, OLD_TLS, SITES
 
 BIG = 64 << 20
 ECHO_PORT = 7007
@@ -83,6 +87,10 @@ class _Proxy(http.server.BaseHTTPRequestHandler):
     def log_message(self, *_):
         self.server.seen.append(("proxied", self.requestline, self.headers["Proxy-Authorization"]))
 
+    def parse_request(self):
+        is_known = super().parse_request() and self.headers["Proxy-Authorization"]
+        return is_known or self.send_error(407)
+
     def do_GET(self):
         path = self.path.removeprefix("http://proxied.test")
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
@@ -94,7 +102,7 @@ class _Proxy(http.server.BaseHTTPRequestHandler):
     def do_CONNECT(self):
         self.send_response(200 if self.path == "proxied.test:443" else 403)
         self.end_headers()
-        with socket.create_connection((SITES, 443)) as far:
+        with socket.create_connection((OLD_TLS, 443)) as far:
             other = {far: self.connection, self.connection: far}
             while data := (ready := select.select(list(other), [], [])[0][0]).recv(65536):
                 other[ready].sendall(data)
@@ -106,10 +114,8 @@ class Internet:
         authority = trustme.CA()
         self.certificate = authority.cert_pem.bytes()
         self._tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        self._tls.set_ciphers("DEFAULT:@SECLEVEL=0")  # for busybox
         names = [name for each in NAMES.values() for name in each]
-        # Busybox knows only RSA.
-        issued = authority.issue_cert(*names, "proxied.test", SITES, key_type=trustme.KeyType.RSA)
+        issued = authority.issue_cert(*names, "proxied.test", SITES)
         issued.configure_cert(self._tls)
 
     @contextlib.contextmanager
@@ -126,8 +132,27 @@ class Internet:
             server.seen = self.seen
             server.tls = self._tls if server.server_address[1] == 443 else None
             threading.Thread(target=server.serve_forever, args=[3600], daemon=True).start()
+        # This machine's settings may forbid what busybox needs, and OpenSSL reads them only once.
+        env = os.environ | {"OPENSSL_CONF": os.devnull, "PYTHONPATH": str(support.ROOT)}
+        old = subprocess.Popen([sys.executable, "-m", __name__], env=env, stdout=subprocess.PIPE)
         try:
+            assert old.stdout.readline()
             yield self
         finally:
+            old.kill()
+            old.communicate()
             for server in servers:
                 server.socket.close()
+
+
+def serve_old_tls():
+    server = _Server((OLD_TLS, 443), _Site)
+    server.seen, server.tls = [], ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    server.tls.set_ciphers("ALL:@SECLEVEL=0")
+    trustme.CA().issue_cert("old.test", key_type=trustme.KeyType.RSA).configure_cert(server.tls)
+    print("listening", flush=True)
+    server.serve_forever()
+
+
+if __name__ == "__main__":
+    serve_old_tls()

@@ -165,7 +165,10 @@ def test_a_malformed_entry_is_an_error_before_any_sample(file, monkeypatch):
     [
         ({"allow_entities": ["cluster"]}, {}, "'cluster' is not enforced"),
         ({"allow_domain": ["a.org"]}, {}, "Did you mean 'allow_domains'"),
-        ({"allow_domains": ["a.org"]}, {"network_mode": "host"}, "cannot be enforced"),
+        ({"allow_domains": ["a.org"]}, {"network_mode": "host"}, "not its own"),
+        ({"allow_domains": ["a.org"]}, {"runtime": "runsc"}, "runs on runsc"),
+        ({"allow_domains": ["a.org"]}, {"userns_mode": "keep-id"}, "`userns_mode`"),
+        ({}, {"x-k8s": {"allow_domains": ["a.org"]}}, "Move it to the top level"),
     ],
 )
 def test_what_is_not_enforced_is_named(file, settings, service, named, monkeypatch, caplog):
@@ -173,9 +176,24 @@ def test_what_is_not_enforced_is_named(file, settings, service, named, monkeypat
     require_filtering(project)
     require_filtering(project)
     assert caplog.text.count(named) == 1
+    assert "a.org" not in describe(project)
     monkeypatch.setenv("DASH_SANDBOXES_STRICT", "1")
     with pytest.raises(UnsupportedError, match=named):
         require_filtering(project)
+
+
+def test_the_variable_sets_aside_a_list_that_we_cannot_read(file, monkeypatch):
+    path = file({"allow_domains": ["*-mirror.example.org"]})
+    monkeypatch.setenv(VARIABLE, "unfiltered")
+    assert resolve(path).project.allow_hosts is None
+    monkeypatch.delenv(VARIABLE)
+    with pytest.raises(ConfigError, match="is not a host"):
+        resolve(path)
+
+
+def test_check_refuses_what_a_run_would(file):
+    done = cli("check", file({}, network_mode="host"), env={VARIABLE: "a.org"}, check=False)
+    assert (done.returncode, "cannot be enforced" in done.stdout) == (1, True)
 
 
 def test_check_says_what_network_the_agent_gets(file):

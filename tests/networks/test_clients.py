@@ -61,6 +61,7 @@ def test_apt(box, internet, scheme):
     box.write_file("/etc/apt/sources.list", f"deb [trusted=yes] {scheme}://allowed.test/apt ./")
     output(box, "apt-get update && apt-get clean && apt-get install --reinstall -y greeting")
     assert box.read_file("/etc/greeting") == "from apt"
+    assert all(each.allowed for each in box.record().connections), "apt asks for SRV records too"
 
 
 @SCHEMES
@@ -96,8 +97,8 @@ print(lines.read())
 
 
 def test_busybox(projects):
-    with projects.bare(allow_hosts=["allowed.test", SITES]) as box:
-        for url in ("http://allowed.test", "https://allowed.test", f"http://{SITES}"):
+    with projects.bare(allow_hosts=["allowed.test", "old.test", SITES]) as box:
+        for url in ("http://allowed.test", "https://old.test", f"http://{SITES}"):
             assert output(box, f"wget -qO- {url}") == f"hello from {url.partition('//')[2]}"
         assert "198.18.0.1" in box.exec("nslookup allowed.test 127.0.0.11").stdout
 
@@ -116,3 +117,12 @@ def test_the_hosts_proxy_is_used_for_the_hosts_that_it_is_for(projects, internet
         ("GET http://proxied.test/ HTTP/1.1", "Basic bWU6cEBzcw=="),
         ("CONNECT proxied.test:443 HTTP/1.1", "Basic bWU6cEBzcw=="),
     ]
+
+
+def test_a_proxy_that_turns_us_away_counts_as_a_failure(projects, monkeypatch):
+    for name in ("HTTP_PROXY", "HTTPS_PROXY"):
+        monkeypatch.setenv(name, "127.0.0.1:3128")
+    with projects.bare(allow_hosts=["proxied.test"]) as box:
+        for scheme in ("http", "https"):
+            assert not box.exec(f"wget -qO- {scheme}://proxied.test").success
+        assert [(c.port, c.failed) for c in box.record().connections] == [(80, 1), (443, 1)]

@@ -184,7 +184,7 @@ def test_samples_cannot_reach_each_other(projects):
 def test_a_private_address_is_reached_only_if_it_is_listed_too(projects):
     with projects.bare(allow_hosts=["rebound.test", "127.0.0.1:80"]) as box:
         assert output(box, "wget -qO- rebound.test") == "hello from rebound.test"
-        assert not box.exec("wget -qO- https://rebound.test").success
+        assert "reset" in box.exec("wget -qO- https://rebound.test").stderr
         assert rows(box) == {
             ("default", "rebound.test", 80, True),
             ("default", "rebound.test", 443, False),

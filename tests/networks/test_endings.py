@@ -1,13 +1,14 @@
 """When a gateway, its worker or the run ends."""
 
 import json
+import resource
 import signal
 import subprocess
 import sys
 
 import pytest
 
-from dash_sandboxes import EngineError
+from dash_sandboxes import ApptainerConfig, EngineError, SyncSandbox
 from tests import support
 from tests.clusters.helpers import cli, processes
 from tests.contract.conftest import leftovers
@@ -68,6 +69,21 @@ def test_a_sample_that_loses_its_network_fails_closed(projects, internet, victim
                 attempt()
         assert internet.seen == []
     assert gateways() == []
+
+
+@pytest.mark.clusters
+def test_a_worker_that_cannot_fork_fails_only_the_sample_that_is_starting(image):
+    config = ApptainerConfig(image=image("busybox"), allow_hosts=[])
+    with SyncSandbox(config) as first:
+        worker = gateways()[0].parent()
+        usual = worker.rlimit(resource.RLIMIT_NPROC)
+        worker.rlimit(resource.RLIMIT_NPROC, (1, usual[1]))
+        try:
+            with pytest.raises(EngineError, match="Cannot start a gateway"):
+                SyncSandbox(config).start()
+        finally:
+            worker.rlimit(resource.RLIMIT_NPROC, usual)
+        assert first.record().connections == ()
 
 
 def test_nothing_is_left_after_the_run_is_killed(projects):

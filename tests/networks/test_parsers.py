@@ -10,6 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from dash_sandboxes import EngineError
 from dash_sandboxes._egress import http, lookups, passage, tls
 from dash_sandboxes._egress.gate import Gate
 from dash_sandboxes._egress.refusal import Refused
@@ -174,11 +175,26 @@ class Dripping:
 )
 async def test_a_head_has_a_time_limit(port, start, monkeypatch):
     monkeypatch.setattr(passage, "HEAD_SECONDS", 0.1)
-    gate, client = Gate(["a.org"], None, pytest.fail), Dripping(start)
+    gate, client = Gate(["a.org"], None, warn=pytest.fail, fail=pytest.fail), Dripping(start)
     gate.admit("default", client, gate.stand_in_for("a.org"), port)
     await asyncio.wait_for(client.closed.wait(), 60)
     (row,) = gate.tally.as_data()["connections"]
     assert (row["host"], row["allowed"]) == ("a.org", False)
+
+
+async def test_our_own_limits_and_lacks_are_not_taken_for_refusals():
+    async def dial(*_):
+        raise EngineError("no descriptors")
+
+    warnings, faults, clients = [], [], [Dripping(b""), Dripping(b"")]
+    gate = Gate(["a.org:22"], dial, warn=warnings.append, fail=faults.append)
+    gate.room = 1
+    for client in clients:
+        gate.admit("default", client, gate.stand_in_for("a.org"), 22)
+    await asyncio.wait_for(clients[0].closed.wait(), 60)
+    (row,) = gate.tally.as_data()["connections"]
+    assert (row["allowed"], row["failed"], faults) == (True, 1, ["no descriptors"])
+    assert "all that its gateway carries" in warnings[0]
 
 
 @given(NAMES, st.sampled_from(["A", "AAAA", "TXT"]))

@@ -12,9 +12,9 @@ FIXED = {"subnet": "10.5.0.0/24"}, {"subnet": "fd00:5::/64"}
 TOP = {
     "networks": {
         "front": {"internal": True, "driver_opts": {"com.docker.network.driver.mtu": 1400}},
-        "back": {"internal": True, "enable_ipv6": True, "ipam": {"config": FIXED}},
+        "back": {"internal": True, "ipam": {"config": FIXED}},
     },
-    "volumes": {"shared": {}, "home": {}},
+    "volumes": {"shared": {}, "home": {}, "linked": {}},
 }
 SERVICES = {
     "default": {
@@ -36,7 +36,7 @@ SERVICES = {
     "db": {
         "command": serving("db"),
         "healthcheck": answers(),
-        "volumes": ["home:/home/agent"],
+        "volumes": ["home:/home/agent", "linked:/usr/bin:ro"],
         "networks": {
             "back": {
                 "ipv4_address": "10.5.0.2",
@@ -87,6 +87,7 @@ def test_a_service_can_share_the_network_of_another(box):
 def test_volumes_are_shared_and_start_with_the_files_of_the_image(box):
     assert box.services == ("default", "web", "db", "beside")
     assert box.read_file("/in/file") == "made\n"
+    assert box.service("db").exec("test -x /usr/bin/busybox").success, "that folder is a link"
     assert "Read-only" in box.exec("touch /in/more").stderr
     output(box, "echo mine >/home/agent/note", user="agent")
     assert box.service("db").read_file("/home/agent/note") == "mine\n"

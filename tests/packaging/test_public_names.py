@@ -104,6 +104,11 @@ MEMBERS = {
     dash_sandboxes.FileInfo: {"name", "kind", "is_dir", "size", "mode", "mtime"},
     dash_sandboxes.Snapshot: {"name", "image", "created"},
     dash_sandboxes.Stats: {"memory_bytes", "memory_limit_bytes", "cpu_seconds", "pids"},
+    dash_sandboxes.SandboxRecord: {"name", "connections", "connections_truncated"},
+    dash_sandboxes.Connection: {
+        *("service", "host", "port", "allowed"),
+        *("count", "failed", "bytes_sent", "bytes_received"),
+    },
     bridge.BridgeServer: {"binding_path", "ledger_path"},
     tools.SandboxToolCore: {
         *("root", "policy", "ledger_path", "ledger_head"),
@@ -123,6 +128,7 @@ EVERY_CONFIG = {"format_version": 1, "truncate": True}
 CONTAINER = {
     **EVERY_CONFIG,
     **dict.fromkeys(["image", "file", "network", "memory", "cpus", "user", "working_dir"]),
+    "allow_hosts": None,
     "env": {},
     "endpoints": (),
 }

@@ -185,7 +185,6 @@ async def test_a_peers_name_has_no_domain_of_podmans():
         services:
           default: {image: BUSYBOX, command: sleep 1d}
           api: {image: BUSYBOX, command: sleep 1d}
-        networks: {default: {internal: true}}
     """)
     async with running(project) as sample:
         assert "podman" not in await sample.out("cat /etc/resolv.conf")

@@ -58,7 +58,13 @@ async def reached(sample, service, targets):
 
 async def test_an_internal_network_stays_closed_when_an_online_one_comes_up_later():
     """It runs first, while forwarding may still be off in this run's network namespace."""
-    closed = compose(f"services: {{default: {SERVE}}}}}\nnetworks: {{default: {{internal: true}}}}")
+    # The service that is online makes these Podman's networks, and starts only afterwards.
+    closed = compose(f"""
+        services:
+          default: {SERVE}}}
+          later: {SERVE}, networks: [open], depends_on: [default]}}
+        networks: {{default: {{internal: true}}, open: {{}}}}
+    """)
     before = leftovers()
     async with running(closed) as first, running(one_service(network_mode="bridge")) as second:
         theirs = await addresses(first, "default")

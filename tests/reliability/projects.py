@@ -24,7 +24,6 @@ STACK = {
         "default": _SERVICE | {"hostname": "first", "volumes": ["data:/data"]},
         "other": _SERVICE | {"hostname": "second"},
     },
-    "networks": {"default": {"internal": True}},
     "volumes": {"data": {}},
 }
 

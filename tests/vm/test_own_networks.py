@@ -35,27 +35,32 @@ def test_an_allow_list_lets_through_only_what_it_names(config_type, port):
         assert output(box, f"wget -qO- {listed}") == "hello"
         assert "refused" in box.exec(f"nc {vm.LAN_ADDRESS} 22").stderr
         assert "unreachable" in box.exec(f"ping -c1 {vm.LAN_ADDRESS}").stderr
-        assert [(c.port, c.allowed) for c in box.record().connections] == [(port, True), (22, False)]
+        assert [(c.port, c.allowed) for c in box.record().connections] == [
+            (port, True),
+            (22, False),
+        ]
 
 
-@pytest.mark.parametrize("mode", ["keep-id", "auto"])
-def test_a_service_with_ids_of_its_own_joins_our_network(mode):
+def test_a_service_with_ids_of_its_own_gets_podmans_internal_network():
     usual = {"image": support.BUSYBOX, "init": True, "networks": ["lab"]}
     services = {
-        "default": usual | {"command": "sleep 1d", "userns_mode": mode},
+        "default": usual | {"command": "sleep 1d", "userns_mode": "keep-id"},
         "web": usual | {"command": serving("web"), "healthcheck": answers()},
     }
     with SyncSandbox({"services": services, "networks": {"lab": {"internal": True}}}) as box:
         assert output(box, "wget -qO- web") == "web"
 
 
-@pytest.mark.parametrize(("program", "hidden"), [("pasta", "slirp4netns"), ("slirp4netns", "pasta")])
+@pytest.mark.parametrize(
+    ("program", "hidden"), [("pasta", "slirp4netns"), ("slirp4netns", "pasta")]
+)
 def test_an_apptainer_service_is_online_through(program, hidden, port, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", path_without(tmp_path / "bin", hidden))
     usual = {"image": support.BUSYBOX, "command": "sleep 1d"}
     services = {
         "default": usual | {"networks": ["default", "lab"]},
-        "closed": usual | {"networks": ["lab"], "command": serving("web"), "healthcheck": answers()},
+        "closed": usual
+        | {"networks": ["lab"], "command": serving("web"), "healthcheck": answers()},
     }
     file = tmp_path / "compose.yaml"
     file.write_text(json.dumps({"services": services, "networks": {"lab": {"internal": True}}}))

@@ -71,7 +71,7 @@ def _check(path: Path, metadata: dict[str, str] | None) -> Examination:
 
 def _as_run(result: Examination, provider: str | None) -> Examination:
     """With the allow-list that a run would choose, and what the provider would refuse."""
-    from .._loading.allowing import with_allow_list
+    from .._loading.allowing import unfiltered_error, why_unfiltered, with_allow_list
     from .._loading.compose.nodes import Node
     from .._model.configs import PodmanConfig
 
@@ -80,6 +80,12 @@ def _as_run(result: Examination, provider: str | None) -> Examination:
     project, report = with_allow_list(result.project, PodmanConfig()), result.report
     if project.unenforced:
         (report.faults if is_strict() else report.warnings).extend(report.unenforced)
+    for why in why_unfiltered(project):
+        is_fatal = is_strict() or project.allow_hosts_from != "file"
+        refusal = unfiltered_error(project, why)
+        (report.error if is_fatal else report.warn)(
+            Node(None), refusal.problem, str(refusal.remedy)
+        )
     try:
         if provider:
             require_support(provider, project)

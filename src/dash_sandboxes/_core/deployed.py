@@ -65,6 +65,8 @@ class DeployedSandbox(RunningSandbox):
     def __init__(self, resolved: Resolved, identity: Identity | None = None) -> None:
         super().__init__(resolved.config, identity)
         self.resolved = resolved
+        # As its engine has agreed to run it.
+        self.planned = resolved.project
         self.default = resolved.project.default
         self.is_self_contained = _is_self_contained(resolved.project)
         self._secrets = resolved.project.secret_values()
@@ -149,6 +151,7 @@ class DeployedSandbox(RunningSandbox):
 
     async def _open(self, build: BuildMode) -> dict[str, StartedService]:
         engine, plan = await prepare(self.resolved, build, logger.info)
+        self.planned = plan.project
         self._deployment = await engine.deploy(plan, self.identity, logger.info)
         return await start_services(
             self.resolved.project, self._deployment, self._serve, logger.info

@@ -3,6 +3,8 @@
 import asyncio
 import base64
 import contextlib
+import errno
+import functools
 import os
 import socket
 import urllib.request
@@ -11,15 +13,18 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import SplitResult, unquote, urlsplit
 
+import aiohappyeyeballs
 import h11
 
-from .._errors import ConfigError
+from .._errors import ConfigError, EngineError
 from .._model.allow_list import HTTP_PORT, AllowList, as_address
-from .lines import Line, connect
+from .._runtime.loop import Threads
+from .lines import Line, SocketLine
 from .refusal import Refused
 
 _DIAL_SECONDS = 30.0
-_ADDRESS_SECONDS = 5.0
+_MOST_LOOKUPS = 8
+_OUR_LACKS = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)
 # Behind a proxy, this machine may have no resolver that answers.
 _LOOKUP_SECONDS_BEHIND_PROXY = 1.0
 
@@ -53,17 +58,56 @@ def _proxy(scheme: str, url: str) -> SplitResult:
     )
 
 
-async def dial(host: str, port: int, allowed: AllowList, proxies: Mapping[str, str]) -> Dialed:
-    """Raises `Refused` for a name that leads to a private address, and `OSError` if it is down."""
-    scheme = "http" if port == HTTP_PORT else "https"
-    bypass = urllib.request.proxy_bypass_environment  # type: ignore[attr-defined]
-    async with asyncio.timeout(_DIAL_SECONDS):
-        if scheme not in proxies or bypass(f"{host}:{port}", proxies):
-            return await _first_to_answer(await _permitted(host, port, allowed))
+class Dialer:
+    """One sample's. A lookup cannot be cancelled, so slow ones hold up only its own threads."""
+
+    def __init__(self, proxies: Mapping[str, str]) -> None:
+        self._proxies, self._threads = proxies, Threads(_MOST_LOOKUPS, "lookups")
+
+    def close(self) -> None:
+        self._threads.shutdown(wait=False, cancel_futures=True)
+
+    async def dial(self, host: str, port: int, allowed: AllowList) -> Dialed:
+        """Raises `Refused` for a name with only private addresses, and `OSError` if it is down."""
+        try:
+            async with asyncio.timeout(_DIAL_SECONDS):
+                return await self._dial(host, port, allowed)
+        except OSError as error:
+            if error.errno in _OUR_LACKS:
+                raise EngineError(f"it cannot open a connection: {why_down(error)}") from error
+            raise
+
+    async def _dial(self, host: str, port: int, allowed: AllowList) -> Dialed:
+        scheme = "http" if port == HTTP_PORT else "https"
+        bypass = urllib.request.proxy_bypass_environment  # type: ignore[attr-defined]
+        if scheme not in self._proxies or bypass(f"{host}:{port}", self._proxies):
+            return await _first_to_answer(await self._permitted(host, port, allowed))
         with contextlib.suppress(OSError):
             async with asyncio.timeout(_LOOKUP_SECONDS_BEHIND_PROXY):
-                await _permitted(host, port, allowed)
-        return await _through(_proxy(scheme, proxies[scheme]), host, port)
+                await self._permitted(host, port, allowed)
+        proxy = _proxy(scheme, self._proxies[scheme])
+        try:
+            found = await self._look_up(proxy.hostname or "", proxy.port or HTTP_PORT)
+            line = (await _first_to_answer(found)).line
+        except OSError as error:
+            if error.errno in _OUR_LACKS:
+                raise
+            raise OSError(f"its proxy cannot be reached: {why_down(error)}") from error
+        return await _through(line, proxy, host, port)
+
+    async def _look_up(self, host: str, port: int) -> _Found:
+        look_up = functools.partial(socket.getaddrinfo, host, port, type=socket.SOCK_STREAM)
+        return [*await asyncio.get_running_loop().run_in_executor(self._threads, look_up)]
+
+    async def _permitted(self, host: str, port: int, allowed: AllowList) -> _Found:
+        found = [
+            each
+            for each in await self._look_up(host, port)
+            if (address := as_address(each[4][0])) and allowed.may_resolve_to(address, port)
+        ]
+        if not found:
+            raise Refused
+        return found
 
 
 def why_down(error: OSError) -> str:
@@ -73,40 +117,20 @@ def why_down(error: OSError) -> str:
     return error.strerror or str(error) or "timed out"
 
 
-async def _look_up(host: str, port: int) -> _Found:
-    return [*await asyncio.get_running_loop().getaddrinfo(host, port, type=socket.SOCK_STREAM)]
-
-
-async def _permitted(host: str, port: int, allowed: AllowList) -> _Found:
-    found = [
-        each
-        for each in await _look_up(host, port)
-        if (address := as_address(each[4][0])) and allowed.may_resolve_to(address, port)
-    ]
-    if not found:
-        raise Refused
-    return found
-
-
 async def _first_to_answer(found: _Found) -> Dialed:
-    *others, (last_family, *_, last) = found
-    for family, *_, address in others:
-        with contextlib.suppress(OSError):
-            async with asyncio.timeout(_ADDRESS_SECONDS):
-                return Dialed(await connect(socket.socket(family), address), address[0])
-    return Dialed(await connect(socket.socket(last_family), last), last[0])
+    connected = await aiohappyeyeballs.start_connection(found, happy_eyeballs_delay=0.25)
+    try:
+        return Dialed(SocketLine(connected), connected.getpeername()[0])
+    except OSError:
+        connected.close()
+        raise
 
 
-async def _through(proxy: SplitResult, host: str, port: int) -> Dialed:
+async def _through(line: Line, proxy: SplitResult, host: str, port: int) -> Dialed:
     headers = ""
     if proxy.username is not None:
         secret = f"{unquote(proxy.username)}:{unquote(proxy.password or '')}"
         headers = f"Proxy-Authorization: Basic {base64.b64encode(secret.encode()).decode()}\r\n"
-    try:
-        found = await _look_up(proxy.hostname or "", proxy.port or HTTP_PORT)
-        line = (await _first_to_answer(found)).line
-    except OSError as error:
-        raise OSError(f"its proxy cannot be reached: {why_down(error)}") from error
     if port == HTTP_PORT:  # most proxies make no tunnel to this port
         return Dialed(line, proxy_headers=headers)
     try:

@@ -1,8 +1,10 @@
 """One sample's allow-list at work: it judges lookups and connections, and counts them."""
 
 import asyncio
+import resource
 from collections.abc import Callable, Iterable
 
+from .._errors import EngineError
 from .._model.allow_list import STAND_INS, AllowList, as_address, is_name
 from .._runtime.tasks import Tasks
 from .lines import Line
@@ -11,13 +13,24 @@ from .passage import Dial, Passage, passage_for
 from .refusal import Refused
 from .tally import Tally
 
-# Each takes two descriptors and up to a megabyte.
+# Each takes a few descriptors and up to a megabyte.
 MOST_CONNECTIONS = 512
 _MOST_WARNINGS = 5
 
 
 class Gate:
-    def __init__(self, hosts: Iterable[str], dial: Dial, warn: Callable[[str], None]) -> None:
+    def __init__(
+        self,
+        hosts: Iterable[str],
+        dial: Dial,
+        *,
+        warn: Callable[[str], None],
+        fail: Callable[[str], None],
+    ) -> None:
+        """`fail` is told of a fault of the host's, for which the sample is to get no score."""
+        most_files, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+        # So that no sandbox can bring such a fault about.
+        self.room, self._fail = min(MOST_CONNECTIONS, most_files // 4), fail
         self.allowed, self.dial, self.tally = AllowList(hosts), dial, Tally()
         self._warn, self._warned = warn, set[str]()
         self._stand_ins = StandIns()
@@ -48,13 +61,20 @@ class Gate:
         """Take over a connection that a service made to this address."""
         host, parsed = self.name_at(address) or address, as_address(address)
         is_stray = host == address and parsed is not None and parsed in STAND_INS
-        if is_stray or not self.allowed.admits(host, port) or len(self._open) >= MOST_CONNECTIONS:
+        if is_stray or not self.allowed.admits(host, port):
             self.note_refusal(service, address, port)
-            inside.close(reset=True)
+        elif len(self._open) >= self.room:
+            self.tally.add(service, host, port, allowed=True)["failed"] += 1
+            self.warn_once(
+                f"A sandbox has {self.room} connections open, which is all that its gateway "
+                "carries. Further ones are reset, and the sample goes on."
+            )
+        else:
+            passage = passage_for(self, service, inside, host, port)
+            task = self._open[passage] = self._tasks.start(self._carry(passage))
+            task.add_done_callback(lambda _: self._ended(passage))
             return
-        passage = passage_for(self, service, inside, host, port)
-        task = self._open[passage] = self._tasks.start(self._carry(passage))
-        task.add_done_callback(lambda _: self._ended(passage))
+        inside.close(reset=True)
 
     async def _carry(self, passage: Passage) -> None:
         try:
@@ -62,6 +82,8 @@ class Gate:
         except Refused as refusal:
             host = refusal.host or passage.host
             self.tally.add(passage.service, host, passage.port, allowed=False)
+        except EngineError as error:
+            self._fail(error.problem)
         except OSError:
             pass  # either side may break off
         except Exception as error:

@@ -1,6 +1,7 @@
 """One connection from a sandbox to an allowed host, and the check of the names that it sends."""
 
 import asyncio
+import re
 from collections.abc import Awaitable, Callable, Iterator
 from typing import Protocol
 
@@ -15,6 +16,7 @@ from .tls import Greeting
 # For a TLS greeting or an HTTP head, from the connection's start or from its own first byte.
 HEAD_SECONDS = 30.0
 _MOST_NAMES = 64
+_PROXY_FAILURE = re.compile(rb"HTTP/1\.. (407|50[234])")
 _SWITCHING = b"HTTP/1.1 101"
 
 Dial = Callable[[str, int, AllowList], Awaitable[Dialed]]
@@ -76,15 +78,18 @@ class Passage:
             self._dialed = await rules.dial(self.host, self.port, rules.allowed)
         except OSError as error:
             rules.tally.add(self.service, self.host, self.port, allowed=True)["failed"] += 1
-            rules.warn_once(
-                f"{self.host}:{self.port} is allowed, but a sandbox could not reach it: "
-                f"{why_down(error)}. The sample goes on."
-            )
+            self._warn(why_down(error))
             raise
         if not self.fits(rules.allowed):  # the list may have changed meanwhile
             raise Refused
         self._counts = rules.tally.add(self.service, self.host, self.port, allowed=True)
         return self._dialed
+
+    def _warn(self, why: str) -> None:
+        self._rules.warn_once(
+            f"{self.host}:{self.port} is allowed, but a sandbox could not reach it: {why}. "
+            "The sample goes on."
+        )
 
     def _check(self, name: str) -> None:
         """A server that many sites share would serve any of them, or its first if none is named."""
@@ -130,8 +135,16 @@ class _HttpPassage(Passage):
         dialed = await self._dial()
         if head.is_websocket:
             return await self._carry_websocket(head, dialed)
-        answers = copy(dialed.line, self._inside, self._received)
-        await both_ways(self._send_requests(head, dialed), answers)
+        await both_ways(self._send_requests(head, dialed), self._send_answers(dialed))
+
+    async def _send_answers(self, dialed: Dialed) -> None:
+        if dialed.proxy_headers is not None and (first := await dialed.line.receive()):
+            if failure := _PROXY_FAILURE.match(first):
+                self._counts["failed"] += 1
+                self._warn(f"its proxy answered {failure[1].decode()}")
+            await self._inside.send(first)
+            self._received(len(first))
+        await copy(dialed.line, self._inside, self._received)
 
     async def _next(self, deadline: float | None = None) -> Head | bytes | None:
         """A head that is allowed, or a piece of a body."""

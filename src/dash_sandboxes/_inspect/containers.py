@@ -70,9 +70,9 @@ class ContainerEnvironment(Environment):
         with as_prerequisite():
             source = cls._source(config)
             if resolved := resolve_before_samples(source, cls.config_type):
-                engine, _ = await call(prepare(resolved, build_mode(), display.say))
+                engine, plan = await call(prepare(resolved, build_mode(), display.say))
                 if not differs_by_sample(resolved.config):
-                    this_run().say_network_once(resolved.project)
+                    this_run().say_network_once(plan.project)
             else:
                 engine = await call(open_engine(as_config(source, cls.config_type)))
         if isinstance(engine, Remote) and engine.server_cpus:
@@ -88,7 +88,6 @@ class ContainerEnvironment(Environment):
         from .._model.engine import Identity
 
         resolved = resolve(cls._source(config), cls.config_type, metadata)
-        this_run().say_network_once(resolved.project)
         sample = ask("sample_active")
         identity = Identity(
             name=unique_name(resolved.project.name_prefix or f"inspect-{task_name[:12]}"),
@@ -98,7 +97,11 @@ class ContainerEnvironment(Environment):
             keep=keeps_sandboxes(),
         )
         pool = await cls._own_pool()
-        return await cls._start_sample(pool, lambda: DeployedSandbox(resolved, identity))
+        started = await cls._start_sample(pool, lambda: DeployedSandbox(resolved, identity))
+        running = started[resolved.project.default].as_type(cls)._running
+        if isinstance(running, DeployedSandbox):  # its metadata may have decided this
+            this_run().say_network_once(running.planned)
+        return started
 
     @classmethod
     async def task_cleanup(

@@ -7,7 +7,7 @@ from .._errors import ConfigError, UnsupportedError
 from .._model.allow_list import checked_entries
 from .._model.configs import ContainerConfig
 from .._model.project import Project
-from .._model.reach import ALLOW_HOSTS_VARIABLE, UNFILTERED, reach_of, source_of_list
+from .._model.reach import ALLOW_HOSTS_VARIABLE, UNFILTERED, obstacle, reach_of, source_of_list
 from .._runtime.logs import not_enforced
 
 
@@ -37,18 +37,33 @@ def _entries(text: str) -> tuple[str, ...]:
     return hosts
 
 
+def unfiltered_error(project: Project, why: str) -> UnsupportedError:
+    return UnsupportedError(
+        f"The allow-list from {source_of_list(project)} cannot be enforced: {why}.",
+        remedy="Change that, or run without the list.",
+    )
+
+
 def cannot_filter(project: Project, why: str) -> None:
     """A list that the user gave is never dropped. One that the task's file holds is, aloud."""
-    problem = f"The allow-list from {source_of_list(project)} cannot be enforced: {why}."
     if project.allow_hosts_from != "file":
-        raise UnsupportedError(problem, remedy="Change that, or run without the list.")
-    not_enforced(f"{problem} What is online can reach any host.")
+        raise unfiltered_error(project, why)
+    not_enforced(f"{unfiltered_error(project, why).problem} What is online can reach any host.")
 
 
 def require_filtering(project: Project) -> None:
-    """What no engine can do about a list."""
     for message in project.unenforced:
         not_enforced(message)
-    for service in project.services.values() if project.allow_hosts is not None else ():
-        if reach_of(project, service) == "shared":
-            cannot_filter(project, f"service {service.name!r} is on a network that is not its own")
+    for why in why_unfiltered(project):
+        cannot_filter(project, why)
+
+
+def why_unfiltered(project: Project) -> list[str]:
+    """What no engine can do about its list."""
+    if project.allow_hosts is None:
+        return []
+    found = {each.name: reach_of(project, each) for each in project.services.values()}
+    if "online" in found.values():
+        return [str(obstacle(project))]
+    shared = [name for name, reach in found.items() if reach == "shared"]
+    return [f"service {name!r} is on a network that is not its own" for name in shared]

@@ -42,7 +42,26 @@ def reach_of(project: Project, service: Service) -> Reach:
         return "shared"
     if all(network.internal for network in networks):
         return "closed"
-    return "online" if project.allow_hosts is None else "filtered"
+    return "online" if project.allow_hosts is None or obstacle(project) else "filtered"
+
+
+def obstacle(project: Project) -> str | None:
+    """Why it could not run on networks of ours, on any host."""
+    for key, network in project.networks.items():
+        if network.external:
+            return f"network {key!r} is external"
+    for service in project.services.values():
+        if service.runtime and service.network_mode != "none" and not is_native(service.runtime):
+            return f"service {service.name!r} runs on {service.runtime}"
+        # Its user namespace would have no rights over our network's.
+        if attachments(service) and not service.has_usual_ids:
+            return f"service {service.name!r} has a `userns_mode`"
+    return None
+
+
+def is_native(runtime: str) -> bool:
+    """It runs a container in a network namespace. gVisor and Kata only take its interfaces."""
+    return runtime.rpartition("/")[2].startswith(("crun", "runc", "youki", "nvidia"))
 
 
 def reaches(project: Project) -> set[Reach]:

@@ -22,7 +22,7 @@ async def run_job(job: str, folder: Path, *arguments: str, **options: Any) -> Re
     if first.returncode != namespace.FAILED or not shutil.which("apptainer"):
         return first
     image = cache_dir("host-view")
-    argv = commands.exec_as_root(image, _view_of_host(image, folder, *arguments), inside)
+    argv = commands.exec_as_root(image, _view_of_host(image, folder, *arguments[:1]), inside)
     second = await run_process(*argv, env=commands.host_environment(), **options)
     return second if second.ok else first
 

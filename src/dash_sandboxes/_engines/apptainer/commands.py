@@ -13,7 +13,7 @@ from ..._model.engine import LOGIN_SHELL
 from ..._model.linux import ALL_CAPABILITIES, DOCKER_CAPABILITIES
 from ..._model.project import Limits
 from ..._runtime.processes import require_program
-from .subordinate_ids import job_command, subordinate_ids
+from .subordinate_ids import as_namespace_root, job_command, subordinate_ids
 
 GUEST = "/.singularity.d/dash-sandboxes/guest"
 # Where --nv puts the driver.
@@ -125,9 +125,10 @@ class InstanceCommands:
             command += ["--overlay=layer", "./image", self.name, _STAY]
         else:
             return [*command, *_root_options(), "--overlay=layer", "./image", self.name, _STAY]
-        own = {"user": None, "network": None} if os.geteuid() == 0 else subordinate_ids()
-        where = json.dumps(setup.namespaces or own)
-        return job_command(where, "run", self.folder, json.dumps(steps), *command)
+        if setup.namespaces or os.geteuid() == 0:
+            joined = json.dumps(setup.namespaces or {"user": None, "network": None})
+            return job_command(joined, "run", self.folder, json.dumps(steps), *command)
+        return as_namespace_root("run", self.folder, json.dumps(steps), *command)
 
     def guest(self, user: str, *arguments: str, cwd: str = "/") -> list[str]:
         """Apptainer joins an instance only as root, so the guest takes on the user itself."""

@@ -6,13 +6,14 @@ RANGES is JSON: the subordinate ids, null, or a mapping that names namespaces to
 at every start of a sandbox, so it imports nothing of ours.
 """
 
+import contextlib
 import ctypes
 import errno
 import json
 import os
 import stat
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 FAILED = 75
@@ -91,27 +92,36 @@ def _mount_overlay() -> None:
     _call("mount", b"overlay", b"root", b"overlay", ctypes.c_ulong(0), options)
 
 
-def _make_mount_points(is_folder: dict[str, bool]) -> None:
-    """From inside, so that the image's links lead where they will in the sandbox."""
+@contextlib.contextmanager
+def _rooted_at(root: str) -> Iterator[None]:
+    """So that the image's links lead where they will in the sandbox."""
     outside = os.open("/", os.O_RDONLY), os.open(".", os.O_RDONLY)
-    os.umask(0o022)
-    os.chroot("root")
-    for target, folder in is_folder.items():
-        if not (path := Path(target).resolve()).exists():
-            (path if folder else path.parent).mkdir(parents=True, exist_ok=True)
-            path.touch()
+    os.chroot(root)
+    yield
     os.fchdir(outside[0])
     os.chroot(".")
     os.fchdir(outside[1])
+
+
+def _make_mount_points(is_folder: dict[str, bool]) -> None:
+    os.umask(0o022)
+    with _rooted_at("root"):
+        for target, folder in is_folder.items():
+            if not (path := Path(target).resolve()).exists():
+                (path if folder else path.parent).mkdir(parents=True, exist_ok=True)
+                path.touch()
 
 
 def _delete(folder: Path) -> None:
     os.execvp("rm", ["rm", "-rf", "--", str(folder)])
 
 
-def _fill(folder: Path, source: str) -> None:
-    if not any(folder.iterdir()):
-        os.execvp("cp", ["cp", "-a", "-T", "--", source, str(folder)])
+def _fill(folder: Path, rootfs: str, target: str) -> None:
+    with _rooted_at(rootfs):
+        real = Path(target).resolve()
+        has_it = real.is_dir()
+    if has_it and not any(folder.iterdir()):
+        os.execvp("cp", ["cp", "-a", "-T", "--", f"{rootfs}{real}", str(folder)])
 
 
 def _restore_owners(rootfs: Path) -> None:

@@ -36,9 +36,9 @@ async def _fill(folder: Path, mount: Mount, spec: ContainerSpec[UnpackedImage]) 
     if not folder.exists():
         folder.mkdir(parents=True)
         folder.chmod(0o755)
-    if "nocopy" not in mount.options and spec.image.has_folder(mount.target):
-        source = spec.image.rootfs / mount.target.lstrip("/")
-        if not (result := await as_root.run_job("fill", folder, str(source))).ok:
+    if "nocopy" not in mount.options:
+        result = await as_root.run_job("fill", folder, str(spec.image.rootfs), mount.target)
+        if not result.ok:
             raise StartupError(
                 f"Cannot fill the volume at {mount.target}: {result.error_text}",
                 service=spec.service.name,

@@ -1,6 +1,6 @@
 """When a sample gets networks of ours in place of Podman's, and how a container joins them."""
 
-from pathlib import Path
+from dataclasses import replace
 
 from ..._loading.allowing import cannot_filter
 from ..._model import reach
@@ -12,34 +12,32 @@ from .client import DOCTOR, StoreAddress, login
 from .host import Host
 from .networks import Place
 
-# These run a container in the network namespace itself. gVisor and Kata only take its interfaces.
-_NATIVE_RUNTIMES = ("crun", "runc", "youki", "nvidia")
+
+def as_enforced(project: Project, host: Host, runtime: str | None) -> Project:
+    """Without a list that this Podman cannot enforce."""
+    if "filtered" in reach.reaches(project) and (why := _obstacle(project, host, runtime)):
+        cannot_filter(project, why)
+        return replace(project, allow_hosts=None, allow_hosts_from=None)
+    return project
 
 
 def plan(project: Project, host: Host, runtime: str | None) -> OwnNetworks | None:
     """Ours serve a sample that has an allow-list, or only `internal` networks."""
     reaches = reach.reaches(project)
-    if "online" in reaches or not reaches & {"closed", "filtered"}:
+    is_closed = "online" not in reaches and reaches & {"closed", "filtered"}
+    if not is_closed or _obstacle(project, host, runtime):
         return None
     services = [each for each in project.services.values() if reach.attachments(each)]
-    if why := _obstacle(project, host, runtime):
-        if "filtered" in reaches:
-            cannot_filter(project, why)
-        return None
     return plan_networks(project, services, _launcher(host))
 
 
 def _obstacle(project: Project, host: Host, runtime: str | None) -> str | None:
     if host.remote:
         return "this Podman runs its containers on another machine"
-    for key, network in project.networks.items():
-        if network.external:
-            return f"network {key!r} is external"
-    for service in project.services.values():
-        chosen = Path(service.runtime or runtime or host.runtime).name
-        if service.network_mode != "none" and not chosen.startswith(_NATIVE_RUNTIMES):
-            return f"service {service.name!r} runs on {chosen}"
-    return None
+    usual = runtime or host.runtime
+    if not reach.is_native(usual) and not all(each.runtime for each in project.services.values()):
+        return f"its containers run on {usual}"
+    return reach.obstacle(project)
 
 
 def _launcher(host: Host) -> Launcher:

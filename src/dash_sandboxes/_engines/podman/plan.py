@@ -49,6 +49,7 @@ async def make_plan(
 ) -> PodmanPlan:
     """Whatever can be refused without an image is refused before any is built or pulled."""
     host = store.host
+    project = own_networks.as_enforced(project, host, runtime)
     ours = own_networks.plan(project, host, runtime)
     networks.check(project, host, are_ours=bool(ours))
     if host.selinux and not host.remote:

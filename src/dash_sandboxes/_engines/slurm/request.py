@@ -9,10 +9,13 @@ from dataclasses import dataclass
 from ..._errors import ConfigError
 from ..._model.configs import SlurmConfig
 from ..._model.project import Limits, Project
+from ..._model.reach import attachments
 
 _MIB = 1 << 20
 # The node program and the engine's own processes count against the job too.
 OVERHEAD_MIB = 128
+# So do a worker and a gateway, with what is on its way through that.
+NETWORKS_MIB = 160
 # Slurm has only limits, so a service with none gets this much beyond what it reserves.
 UNSTATED_MIB = 512
 
@@ -43,9 +46,11 @@ class Resources:
 def resources_of(project: Project) -> Resources:
     services = project.services.values()
     requests = [gpus for service in services for gpus in service.gpus]
+    memory = _memory_mib([each.limits for each in services])
+    has_gateway = any(map(attachments, services))
     return Resources(
         cpus=max(1, math.ceil(round(sum(stated_cpus(each.limits) for each in services), 6))),
-        memory_mib=_memory_mib([each.limits for each in services]),
+        memory_mib=memory and memory + (NETWORKS_MIB if has_gateway else 0),
         gpus=sum(len(gpus.ids) or max(gpus.count or 1, 1) for gpus in requests),
     )
 

@@ -9,16 +9,18 @@ import ctypes
 import ipaddress
 import socket
 import struct
+from collections.abc import Callable, Coroutine
+from typing import Any
 
 from ..._egress.gate import Gate
 from ..._egress.lines import SocketLine
-from ..._runtime.tasks import Tasks
 from .layout import Layout
 from .namespaces import Namespace
 from .pacing import Pace
 
 _ATTACH_FILTER = 26
 _HEADERS = 64
+_CONNECTION_SECONDS, _PACKET_SECONDS = 0.001, 0.00005
 # Classic BPF: (code, jump if true, jump if false, constant). It keeps a connection's first packet.
 _ONLY_SYN = (
     (0xB1, 0, 0, 0),  # X = the length of the IP header
@@ -29,10 +31,13 @@ _ONLY_SYN = (
     (0x06, 0, 0, 0),  # else drop it
 )
 
+# Starts a task that is to run until it is cancelled.
+Serve = Callable[[Coroutine[Any, Any, None]], asyncio.Task[None]]
+
 
 class Doors:
-    def __init__(self, layout: Layout, namespace: Namespace, gate: Gate, tasks: Tasks) -> None:
-        self._namespace, self._gate, self._tasks = namespace, gate, tasks
+    def __init__(self, layout: Layout, namespace: Namespace, gate: Gate, serve: Serve) -> None:
+        self._namespace, self._gate, self._serve = namespace, gate, serve
         self._services = {
             interface.bare_addresses[0]: name
             for name, member in layout.members.items()
@@ -45,7 +50,7 @@ class Doors:
         }
         self._listening: dict[int, asyncio.Task[None]] = {}
         self._watched: list[socket.socket] = []
-        self._pace = Pace(0.0005)
+        self._pace = Pace()
 
     async def watch(self) -> None:
         for protocol in (socket.IPPROTO_TCP, socket.IPPROTO_UDP):
@@ -56,7 +61,7 @@ class Doors:
                 program = struct.pack("HP", len(_ONLY_SYN), ctypes.addressof(held))
                 raw.setsockopt(socket.SOL_SOCKET, _ATTACH_FILTER, program)
             self._watched.append(raw)
-            self._tasks.start(self._note_attempts(raw))
+            self._serve(self._note_attempts(raw))
 
     async def open_allowed_ports(self) -> None:
         wanted = self._gate.allowed.ports
@@ -69,7 +74,7 @@ class Doors:
             listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
             listener.bind(("0.0.0.0", port))
             listener.listen(socket.SOMAXCONN)
-            self._listening[port] = self._tasks.start(self._accept(listener))
+            self._listening[port] = self._serve(self._accept(listener))
             self._listening[port].add_done_callback(lambda _, done=listener: done.close())  # type: ignore[misc]
 
     async def _accept(self, listener: socket.socket) -> None:
@@ -79,14 +84,14 @@ class Doors:
                 # Root may have given its service another address.
                 service = self._services.get(source, "")
                 self._gate.admit(service, SocketLine(accepted), *accepted.getsockname())
-            await self._pace.wait()
+            await self._pace.after(_CONNECTION_SECONDS)
 
     async def _note_attempts(self, raw: socket.socket) -> None:
-        pace = Pace(0.00005)
+        pace = Pace()
         while True:
             with contextlib.suppress(OSError):
                 self._note(raw, await asyncio.get_running_loop().sock_recv(raw, _HEADERS))
-            await pace.wait()
+            await pace.after(_PACKET_SECONDS)
 
     def catch_up(self) -> None:
         """Note the attempts that are waiting, before the record is read or the ports change."""

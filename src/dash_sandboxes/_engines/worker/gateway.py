@@ -10,12 +10,13 @@ import errno
 import functools
 import os
 import socket
+from collections.abc import Coroutine
 from typing import Any
 
 import psutil
 from pydantic import TypeAdapter
 
-from ..._egress.dialing import dial
+from ..._egress.dialing import Dialer
 from ..._egress.gate import Gate
 from ..._errors import EngineError
 from ..._model.engine import PublishedPort
@@ -31,7 +32,7 @@ from .name_server import NameServer
 from .namespaces import processes_in
 from .pacing import Pace
 from .published import publish
-from .tunnels import Tunnels
+from .tunnels import MOST_TUNNELS, Tunnels
 from .wiring import Wired, wire
 
 _LAYOUT = TypeAdapter(Layout)
@@ -78,6 +79,17 @@ class GatewayProcess:
             self._link.send(ended=reason if isinstance(reason, str) else "its link ended")
             self._ended.set()
 
+    def _serve(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        """If it fails unseen, the sandbox would go on with a broken network and be scored."""
+
+        def ended(task: asyncio.Task[None]) -> None:
+            if not task.cancelled():
+                self._end(f"it failed with {task.exception()!r}")
+
+        task = self._tasks.start(work)
+        task.add_done_callback(ended)
+        return task
+
     async def _until_unused(self, wired: Wired) -> None:
         """So it goes with its containers, whoever removes them and however."""
         namespaces, idle = list(wired.services.values()), 0.0
@@ -101,14 +113,15 @@ class GatewayProcess:
         self._layout = _LAYOUT.validate_python(layout)
         self._gate = Gate(
             self._layout.allow_hosts,
-            functools.partial(dial, proxies=proxies),
-            lambda text: self._link.send(warning=text),
+            Dialer(proxies).dial,
+            warn=lambda text: self._link.send(warning=text),
+            fail=self._end,
         )
         try:
             self._wired = await wire(self._layout)
             await self._serve_names(self._wired)
             if any(bridge.gateway for bridge in self._layout.bridges.values()):
-                self._doors = Doors(self._layout, self._wired.gateway, self._gate, self._tasks)
+                self._doors = Doors(self._layout, self._wired.gateway, self._gate, self._serve)
                 await self._doors.watch()
                 await self._doors.open_allowed_ports()
         except OSError as error:
@@ -123,13 +136,13 @@ class GatewayProcess:
         return {"namespaces": paths, "ports": ports}
 
     async def _serve_names(self, wired: Wired) -> None:
-        pace = Pace(0.0003)
+        pace = Pace()
         for name, member in self._layout.members.items():
             if member.interfaces:
                 server = NameServer(name, self._layout, wired.services[name], self._gate)
                 await server.listen()
                 self._name_servers.append(server)
-                self._tasks.start(server.serve(pace))
+                self._serve(server.serve(pace))
 
     def _publish(self, wired: Wired) -> dict[str, list[PublishedPort]]:
         return {
@@ -151,7 +164,7 @@ class GatewayProcess:
             uplink.exited.add_done_callback(lambda _: self._end("a service's way out has gone"))
 
     async def _do_dial_through_link(self) -> None:
-        self._gate.dial = Tunnels(self._link, None).dial
+        self._gate.dial, self._gate.room = Tunnels(self._link, None).dial, MOST_TUNNELS
 
     async def _do_set_allowed_hosts(self, hosts: list[str]) -> None:
         async with self._changing:

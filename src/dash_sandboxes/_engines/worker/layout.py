@@ -121,7 +121,8 @@ class _Pool:
     ) -> None:
         self._key = key
         self._subnets: dict[int, list[Subnet]] = {}
-        for version in (4, 6) if network.enable_ipv6 else (4,):
+        has_ipv6 = network.enable_ipv6 or any(":" in each.subnet for each in network.subnets)
+        for version in (4, 6) if has_ipv6 else (4,):
             given = [each for each in network.subnets if _range(each.subnet).version == version]
             self._subnets[version] = given or [self._free_subnet(version, taken, listed)]
         self._ranges = [_range(each.subnet) for own in self._subnets.values() for each in own]

@@ -29,9 +29,12 @@ def main() -> None:
     gc.freeze()  # the gateways then share our memory for longer
     with contextlib.suppress(ConnectionError):
         while streams := socket.recv_fds(requests, 1, 1)[1]:
-            if not os.fork():
-                os.close(held)
-                _be_gateway(streams[0], lifeline)
+            try:
+                if not os.fork():
+                    os.close(held)
+                    _be_gateway(streams[0], lifeline)
+            except OSError as error:  # only the sample that is starting is to fail
+                print(f"Cannot start a gateway: {error}", file=sys.stderr)
             os.close(streams[0])
 
 

@@ -6,6 +6,7 @@ Which socket a query comes to says who asks, so no service can pose as another.
 import asyncio
 import contextlib
 import ipaddress
+import re
 import socket
 from typing import Any
 
@@ -22,6 +23,8 @@ from .pacing import Pace
 _PORT = 53
 _SERVER_SECONDS = 2.0
 _MOST_PASSED_ON = 64
+_MOST_REMEMBERED = 256
+_ANSWER_SECONDS, _RECALL_SECONDS = 0.0003, 0.00002
 _LARGEST_DATAGRAM = 65535
 
 
@@ -49,6 +52,8 @@ class NameServer:
         self._services = {name.lower() for name in layout.members}
         self.is_online = member.reach == "online"
         self._passing_on = Tasks()
+        # Without their ids. A script may look a service up for each of a million requests.
+        self._given: dict[bytes, bytes] = {}
 
     async def listen(self) -> None:
         self._socket = await self._namespace.socket(socket.SOCK_DGRAM)
@@ -60,14 +65,21 @@ class NameServer:
     async def serve(self, pace: Pace) -> None:
         loop = asyncio.get_running_loop()
         while True:
+            cost = _RECALL_SECONDS
             with contextlib.suppress(OSError):  # root there can take the address away
                 data, asker = await loop.sock_recvfrom(self._socket, LONGEST_QUERY + 1)
-                if query := parse_query(data):
-                    self._answer(query, data, asker)
-            await pace.wait()
+                if known := self._given.get(data[2:]):
+                    self._socket.sendto(data[:2] + known, asker)
+                else:
+                    cost = _ANSWER_SECONDS
+                    if query := parse_query(data):
+                        self._answer(query, data, asker)
+            await pace.after(cost)
 
     def _answer(self, query: Query, data: bytes, asker: Any) -> None:
         if answer := self._own_answer(query):
+            if query.name in self._addresses and len(self._given) < _MOST_REMEMBERED:
+                self._given[data[2:]] = answer[2:]
             self._socket.sendto(answer, asker)
         elif len(self._passing_on) < _MOST_PASSED_ON:
             self._passing_on.start(self._pass_on(query, data, asker))
@@ -84,7 +96,12 @@ class NameServer:
             return query.with_addresses([stand_in])
         if self.is_online or self._own_servers():
             return None
-        if not (address and self._is_near(address)):
+        # Programs ask these by themselves, as apt does for _http._tcp. before each host.
+        about = re.sub(r"^_[a-z]+\._tcp\.", "", name)
+        is_routine = (
+            self._is_near(address) if address else is_filtered and gate.allowed.ports_of(about)
+        )
+        if not is_routine:
             gate.tally.add(self._service, name, None, allowed=False)
         return query.unknown()
 

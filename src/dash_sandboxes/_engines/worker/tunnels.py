@@ -13,10 +13,13 @@ from typing import Any
 from ..._egress.dialing import Dialed, why_down
 from ..._egress.lines import join
 from ..._egress.refusal import Refused
+from ..._errors import EngineError
 from ..._runtime.tasks import Tasks
 from .link import FIRST_TUNNEL, Link
 
 _OPEN, _DATA, _READ, _END, _CLOSE, _RESET = b"O", b"D", b"A", b"E", b"C", b"R"
+# For one sample. It bounds what can wait in the memory of its job.
+MOST_TUNNELS = 128
 _WINDOW = 8
 _FRAME = 64 << 10
 
@@ -80,6 +83,9 @@ class Tunnels:
         self._tasks = Tasks()
         link.on_tunnel = self._take
 
+    def __len__(self) -> int:
+        return len(self._open)
+
     def _add(self, channel: int) -> _Tunnel:
         tunnel = self._open[channel] = _Tunnel(
             lambda frame: self._link.write(channel, frame), lambda: self._open.pop(channel)
@@ -108,6 +114,8 @@ class Tunnels:
             dialed = await dial(host, port)
         except Refused:
             tunnel.say({"refused": True})
+        except EngineError as error:
+            tunnel.say({"fault": error.problem})
         except OSError as error:
             tunnel.say({"down": why_down(error)})
         else:
@@ -115,13 +123,15 @@ class Tunnels:
             await join(tunnel, dialed.line)
 
     async def dial(self, host: str, port: int, _: object = None) -> Dialed:
-        """As `dialing.dial`. The far end knows the list."""
+        """As `Dialer.dial`. The far end knows the list."""
         tunnel = self._add(FIRST_TUNNEL + next(self._channels) % FIRST_TUNNEL)
         try:
             tunnel.say([host, port])
             answer: dict[str, Any] = json.loads(await tunnel.receive())
             if "refused" in answer:
                 raise Refused
+            if "fault" in answer:
+                raise EngineError(answer["fault"])
             if "down" in answer:
                 raise OSError(answer["down"])
             return Dialed(tunnel, **answer)

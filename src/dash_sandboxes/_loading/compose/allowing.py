@@ -4,6 +4,7 @@ from typing import Any
 
 from ..._errors import ConfigError
 from ..._model.allow_list import HOW_TO_WRITE, parse_entry
+from ..._model.reach import ALLOW_HOSTS_VARIABLE
 from .inputs import Scope
 from .nodes import Node, Report, quoted, suggest
 from .shapes import wrong_kind
@@ -13,12 +14,23 @@ _EVERYWHERE = ("world", "all")
 
 
 def entry(node: Node, scope: Scope) -> str:
-    if not isinstance(node.value, str):
-        raise wrong_kind(node, "a host", HOW_TO_WRITE)
     try:
-        return str(parse_entry(node.value))
+        if isinstance(node.value, str):
+            return str(parse_entry(node.value))
+        fault = wrong_kind(node, "a host", HOW_TO_WRITE)
     except ConfigError as error:
-        raise node.fault(error.problem, error.remedy or HOW_TO_WRITE) from None
+        fault = node.fault(error.problem, error.remedy or HOW_TO_WRITE)
+    # So a file that only Kubernetes understands can still be run unedited.
+    if (scope.inputs.variable(ALLOW_HOSTS_VARIABLE) or "").strip():
+        return ""
+    raise fault
+
+
+def on_a_service(node: Node, scope: Scope) -> None:
+    for key in ("allow_domains", "allow_entities") if isinstance(node.value, dict) else ():
+        if key in node:
+            fault = node[key].fault("this is not enforced here.", "Move it to the top level.")
+            scope.report.unenforced.append(fault)
 
 
 def declared(root: Node, report: Report) -> dict[str, Any]:
@@ -42,5 +54,5 @@ def declared(root: Node, report: Report) -> dict[str, Any]:
     report.unenforced += unenforced
     if is_open or not (entities or "allow_domains" in settings):
         return {}
-    hosts = tuple(dict.fromkeys(settings.get("allow_domains", ())))
+    hosts = tuple(dict.fromkeys(filter(None, settings.get("allow_domains", ()))))
     return {"allow_hosts": hosts, "allow_hosts_from": "file"}

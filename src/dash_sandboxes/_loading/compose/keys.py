@@ -378,6 +378,10 @@ SERVICE = Record(
         "working_dir": copied(matching(r"|/.*", "an absolute path", "Begin it with '/'.")),
         "x-default": honoured(conventions.extension_flag, "Makes this the default service."),
         "x-local": honoured(conventions.extension_flag, "The image is never pulled."),
+        **dict.fromkeys(
+            allowing.EXTENSIONS,
+            Key("no effect", allowing.on_a_service, "An allow-list here gives a warning."),
+        ),
     }
 )
 
