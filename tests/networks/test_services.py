@@ -1,10 +1,12 @@
 """Several services on networks of ours, as under Docker."""
 
+import secrets
 import socket
 
 import pytest
 
 from dash_sandboxes import StartupError
+from dash_sandboxes._model.plan import random_hostname
 from tests import support
 from tests.networks.helpers import answers, output, serving
 
@@ -167,3 +169,9 @@ def test_published_ports_lead_to_a_filtered_service_and_are_free_afterwards(proj
         with pytest.raises(StartupError, match="--max-sandboxes 1"):
             projects.sandbox(services, allow_hosts=[]).start()
     socket.create_server(("127.0.0.1", 18080)).close()
+
+
+def test_a_host_name_of_ours_is_never_taken_for_an_address(monkeypatch):
+    drawn = iter(["065511232870", "06551123287a"])
+    monkeypatch.setattr(secrets, "token_hex", lambda _: next(drawn))
+    assert random_hostname() == "06551123287a"

@@ -1,6 +1,7 @@
 """What a container is to be, by Docker's rules. An engine turns that into a launch."""
 
 import re
+import secrets
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Generic, TypeVar
@@ -136,6 +137,13 @@ def specify(project: Project, images: Mapping[str, AnyImage]) -> dict[str, Conta
                 remedy="Give it one, such as `command: tail -f /dev/null`.",
             )
     return specs
+
+
+def random_hostname() -> str:
+    """Like Docker's, never all digits: a resolver would take that for an address."""
+    while (name := secrets.token_hex(6)).isdecimal():
+        pass
+    return name
 
 
 def is_root(user: str) -> bool:

@@ -9,7 +9,7 @@ import psutil
 
 from ..._guest import guest_folder
 from ..._model.images import Image
-from ..._model.plan import ContainerSpec
+from ..._model.plan import ContainerSpec, random_hostname
 from ..._model.project import Mount, Service
 from ..._runtime.logs import not_enforced
 from ..host_files import key_of, nested_binds, require_mount_sources
@@ -47,7 +47,7 @@ def fill(
     (folder / "layer" / "upper" / ".dockerenv").touch()  # programs look for it
     (folder / "layer" / "upper" / ".dockerenv").chmod(0o755)
 
-    hostname = service.hostname or key_of(folder.name)[:12]
+    hostname = service.hostname or random_hostname()
     options = [f"--hostname={hostname}"]
     # Left to itself, Apptainer would copy in the host's name servers and search domains.
     if place.namespaces:

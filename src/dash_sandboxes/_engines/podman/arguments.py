@@ -1,11 +1,10 @@
 """Turns a container's spec into the flags of `podman run`."""
 
 import json
-import secrets
 
 from ..._guest import GUEST_PATH
 from ..._model.images import Image
-from ..._model.plan import ContainerSpec
+from ..._model.plan import ContainerSpec, random_hostname
 from ..._model.project import Service
 from ..worker.client import Gateway
 from . import limits, mounts, networks, own_networks, privileges
@@ -121,7 +120,7 @@ def _hostname(service: Service) -> str | None:
     """Docker sets HOSTNAME for every process, and Podman only for the first. So we choose it."""
     if service.uts == "host" or (service.network_mode == "host" and not service.hostname):
         return None
-    return service.hostname or secrets.token_hex(6)
+    return service.hostname or random_hostname()
 
 
 def _hostname_flags(service: Service, name: str | None) -> list[str]:
