@@ -26,13 +26,15 @@ GPU = {
         ([{"mem_limit": "1g"}, {"mem_reservation": "64m"}], (1, 1024 + 64 + 512 + 128, 0)),
         ([{"cpus": 0.1}, {"cpus": 0.2}, {"cpus": 2.7}], (3, None, 0)),
         ([{"mem_limit": "1g"}, {}], (1, 1024 + 512 + 128, 0)),
+        ([{"mem_limit": "1g", "network_mode": "bridge"}], (1, 1024 + 128 + 160, 0)),
         ([GPU, {"gpus": "all"}], (1, None, 3)),
     ],
 )
 def test_a_compose_files_requests_become_the_jobs(services, expected):
     names = ("default", "second", "third")
     given = {
-        name: {"image": "localhost/x"} | each for name, each in zip(names, services, strict=False)
+        name: {"image": "localhost/x", "network_mode": "none"} | each
+        for name, each in zip(names, services, strict=False)
     }
     resources = request.resources_of(resolve({"services": given}, SlurmConfig).project)
     assert (resources.cpus, resources.memory_mib, resources.gpus) == expected
