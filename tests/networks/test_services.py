@@ -5,9 +5,10 @@ import socket
 
 import pytest
 
-from dash_sandboxes import StartupError
+from dash_sandboxes import ApptainerConfig, StartupError, SyncSandbox, UnsupportedError
 from dash_sandboxes._model.plan import random_hostname
 from tests import support
+from tests.clusters.helpers import path_without
 from tests.networks.helpers import answers, output, serving
 
 FIXED = {"subnet": "10.5.0.0/24"}, {"subnet": "fd00:5::/64"}
@@ -175,3 +176,10 @@ def test_a_host_name_of_ours_is_never_taken_for_an_address(monkeypatch):
     drawn = iter(["065511232870", "06551123287a"])
     monkeypatch.setattr(secrets, "token_hex", lambda _: next(drawn))
     assert random_hostname() == "06551123287a"
+
+
+@pytest.mark.clusters
+def test_apptainer_names_the_way_out_that_needs_no_tun_device(image, tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", path_without(tmp_path / "bin", "pasta", "slirp4netns"))
+    with pytest.raises(UnsupportedError, match=r'pasta or slirp4netns .*\n.*allow_hosts=\["\*"\]'):
+        SyncSandbox(ApptainerConfig(image=image("busybox"), network="bridge")).start()

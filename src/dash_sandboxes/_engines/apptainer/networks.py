@@ -7,7 +7,6 @@ from pathlib import Path
 from ..._model import reach
 from ..._model.project import Attachment, Network, Project, Service
 from ..sysctls import APPARMOR
-from ..worker import uplinks
 from ..worker.planning import Launcher, OwnNetworks, plan_networks
 from . import commands, switches
 from .subordinate_ids import as_namespace_root
@@ -21,9 +20,6 @@ _APPARMOR_REMEDY = (
 def plan(project: Project) -> OwnNetworks | None:
     if not (services := members(project)):
         return None
-    for service in services:
-        if reach.reach_of(project, service) == "online":
-            uplinks.require_uplink(service.name)
     prefix = () if os.geteuid() == 0 else tuple(as_namespace_root("run", Path("/"), "{}"))
     remedy = _APPARMOR_REMEDY if switches.apparmor_restricts() else commands.DOCTOR
     return plan_networks(project, services, Launcher(prefix, remedy=remedy))

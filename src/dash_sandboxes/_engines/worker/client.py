@@ -68,7 +68,7 @@ async def _start_worker(launcher: Launcher) -> _Worker:
 class Gateway:
     def __init__(self, networks: OwnNetworks, identity: Identity) -> None:
         self.layout, self._launcher = networks.layout, networks.launcher
-        self._proxies, self._identity = networks.proxies, identity
+        self._networks, self._identity = networks, identity
         self._tasks = Tasks()
         self._writer: asyncio.StreamWriter | None = None
         self._process: psutil.Process | None = None
@@ -88,8 +88,13 @@ class Gateway:
         self._link = Link(reader, self._writer, self._tasks)
         self._caller = Caller(self._link)
         self._tasks.start(self._receive())
-        keep = self._identity.keep
-        built = await self._call("build", layout=self.layout, proxies=self._proxies, keep=keep)
+        built = await self._call(
+            "build",
+            layout=self.layout,
+            proxies=self._networks.proxies,
+            uplink=self._networks.uplink,
+            keep=self._identity.keep,
+        )
         self.namespaces = built["namespaces"]
         self.ports = {
             name: tuple(PublishedPort(**port) for port in ports)

@@ -109,7 +109,9 @@ class GatewayProcess:
     async def _answer(self, method: str, arguments: Message) -> Message:
         return await outcome_of(functools.partial(getattr(self, f"_do_{method}"), **arguments))
 
-    async def _do_build(self, layout: Message, proxies: dict[str, str], keep: bool) -> Message:
+    async def _do_build(
+        self, layout: Message, proxies: dict[str, str], uplink: str | None, keep: bool
+    ) -> Message:
         self._layout = _LAYOUT.validate_python(layout)
         self._gate = Gate(
             self._layout.allow_hosts,
@@ -130,7 +132,8 @@ class GatewayProcess:
                 f"Cannot make the sample's networks: {error}.", remedy=remedy
             ) from error
         ports = self._publish(self._wired)
-        await self._put_online(self._wired)
+        if uplink:
+            await self._put_online(self._wired, uplink)
         self._is_kept = keep
         paths = {name: each.path for name, each in self._wired.services.items()}
         return {"namespaces": paths, "ports": ports}
@@ -154,10 +157,10 @@ class GatewayProcess:
             if (outer := member.outer_interface)
         }
 
-    async def _put_online(self, wired: Wired) -> None:
+    async def _put_online(self, wired: Wired, program: str) -> None:
         online = [name for name, each in self._layout.members.items() if each.reach == "online"]
         for name in online:
-            self._uplinks.append(await uplinks.start(name, wired.services[name]))
+            self._uplinks.append(await uplinks.start(program, wired.services[name]))
             self._link.send(helper=self._uplinks[-1].pid)
         for name, uplink in zip(online, self._uplinks, strict=True):
             await uplinks.until_up(name, uplink, wired.services[name])

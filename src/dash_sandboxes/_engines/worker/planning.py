@@ -7,6 +7,7 @@ from ..._model import reach
 from ..._model.project import Project, Service
 from ..._runtime.logs import not_enforced
 from .layout import Layout, lay_out
+from .uplinks import require_uplink
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,7 @@ class OwnNetworks:
     layout: Layout
     launcher: Launcher
     proxies: Mapping[str, str] = field(repr=False)
+    uplink: str | None  # the program that puts a service online, if one is to be
 
 
 def plan_networks(project: Project, services: list[Service], launcher: Launcher) -> OwnNetworks:
@@ -43,4 +45,6 @@ def plan_networks(project: Project, services: list[Service], launcher: Launcher)
                 f"`host-gateway` does not lead service {service.name!r} to the host under an "
                 "allow-list. Name the host's service as an OutsideEndpoint."
             )
-    return OwnNetworks(lay_out(project, services), launcher, proxies_for(project))
+    online = [each.name for each in services if reach.reach_of(project, each) == "online"]
+    uplink = require_uplink(online[0]) if online else None
+    return OwnNetworks(lay_out(project, services), launcher, proxies_for(project), uplink)

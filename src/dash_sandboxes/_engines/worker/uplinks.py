@@ -43,8 +43,8 @@ def _command(program: str, namespace: Namespace) -> list[str]:
     ]
 
 
-async def start(service: str, namespace: Namespace) -> Child:
-    return await Child.start(_command(require_uplink(service), namespace))
+async def start(program: str, namespace: Namespace) -> Child:
+    return await Child.start(_command(program, namespace))
 
 
 async def until_up(service: str, uplink: Child, namespace: Namespace) -> None:
