@@ -15,7 +15,7 @@ from tests.networks.servers import Internet
 IMAGES = {"busybox": support.BUSYBOX, "debian": support.DEBIAN}
 
 # The gateway is the same on every engine, so `make test-clusters` runs only these on the others.
-ON_EVERY_ENGINE = re.compile(r"test_services|cybench|curl|large_bodies|a_new_list|run_is_killed")
+ON_EVERY_ENGINE = re.compile(r"cybench|test_services.*\[apptainer|large_bodies.*\[slurm-http\]")
 
 
 @pytest.hookimpl(tryfirst=True)

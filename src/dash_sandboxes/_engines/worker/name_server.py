@@ -40,9 +40,8 @@ class NameServer:
                 for peer in (each for each in other.interfaces if each.network == own.network):
                     for name in peer.names:
                         found.setdefault(name, []).extend(peer.bare_addresses)
-                    self._names |= dict.fromkeys(
-                        peer.names and peer.bare_addresses, *peer.names[:1]
-                    )
+                    if peer.names:
+                        self._names |= dict.fromkeys(peer.bare_addresses, peer.names[0])
             self._addresses = found | self._addresses
         self._subnets = [
             ipaddress.ip_interface(address).network
@@ -124,10 +123,8 @@ class NameServer:
         self._socket.sendto(answer, asker)
 
     async def _ask(self, server: str, data: bytes, *, from_inside: bool) -> bytes:
-        loop, family = (
-            asyncio.get_running_loop(),
-            socket.AF_INET6 if ":" in server else socket.AF_INET,
-        )
+        loop = asyncio.get_running_loop()
+        family = socket.AF_INET6 if ":" in server else socket.AF_INET
         with (
             await self._namespace.socket(socket.SOCK_DGRAM)
             if from_inside
