@@ -1,11 +1,12 @@
 """Several services on networks of ours, as under Docker."""
 
+import json
 import secrets
 import socket
 
 import pytest
 
-from dash_sandboxes import ApptainerConfig, StartupError, SyncSandbox, UnsupportedError
+from dash_sandboxes import ApptainerConfig, EngineError, StartupError, SyncSandbox, UnsupportedError
 from dash_sandboxes._model.plan import random_hostname
 from tests import support
 from tests.clusters.helpers import path_without
@@ -183,3 +184,18 @@ def test_apptainer_names_the_way_out_that_needs_no_tun_device(image, tmp_path, m
     monkeypatch.setenv("PATH", path_without(tmp_path / "bin", "pasta", "slirp4netns"))
     with pytest.raises(UnsupportedError, match=r'pasta or slirp4netns .*\n.*allow_hosts=\["\*"\]'):
         SyncSandbox(ApptainerConfig(image=image("busybox"), network="bridge")).start()
+
+
+@pytest.mark.clusters
+@pytest.mark.parametrize("service", ["default", "other"])
+def test_apptainer_sees_the_layer_of_any_service_deleted(service, image, tmp_path, monkeypatch):
+    monkeypatch.setenv("APPTAINER_TMPDIR", str(tmp_path))
+    usual = {"image": image("busybox"), "command": "sleep 1d", "network_mode": "none"}
+    file = tmp_path / "compose.yaml"
+    file.write_text(json.dumps({"services": {"default": usual, "other": usual}}))
+    with SyncSandbox(ApptainerConfig(file=file)) as box:
+        box.service(service).write_file("/marker", "")
+        (marker,) = tmp_path.glob("dash-sandboxes-*/**/layer/upper/marker")
+        marker.parent.rename(marker.parent.with_name("gone"))
+        with pytest.raises(EngineError, match="deleted or changed on the host"):
+            box.exec("false")

@@ -91,6 +91,7 @@ class _Deployment:
         self._record = record_in(self._folder)
         self._tasks = Tasks()
         self._instances: dict[str, Instance] = {}
+        self._has_folder = False
         self._volumes = Volumes(plan.project, self._folder)
         self.gateway = Gateway(plan.own_networks, identity) if plan.own_networks else None
 
@@ -101,13 +102,15 @@ class _Deployment:
         folder = removal.folder_of(name, identity.name, self._folder)
         labels = labels_of(identity, service, default=default, working_dir=spec.working_dir)
         with host_errors(f"set up the sandbox's files in {folder}", SCRATCH_REMEDY):
-            if not self._instances:
+            if not self._has_folder:
                 self._folder.mkdir(mode=0o700)
-            instance = self._instances[name] = Instance(name, folder, spec, self.gateway)
+                self._has_folder = True
             self._record.add(name, labels | {"user": spec.user})
             self._make_link()
             volumes = await self._volumes.binds(spec)
             setup = sample_folder.fill(folder, spec, self._place(spec.service), volumes)
+            # Only now, since it notes which folders its layers are.
+            instance = self._instances[name] = Instance(name, folder, spec, self.gateway)
             await self._launch(instance, spec.service, setup)
             if setup.why_fuse and (init := instance.init):
                 file_systems.require_fuse(read_if_there(f"/proc/{init.pid}/mounts"), setup.why_fuse)
