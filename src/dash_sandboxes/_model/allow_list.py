@@ -137,10 +137,9 @@ def checked_entries(hosts: object) -> tuple[str, ...]:
 
 class AllowList:
     def __init__(self, hosts: Iterable[str]) -> None:
-        self.hosts = tuple(hosts)
         self._names: dict[str, set[int]] = {}
         self.ranges: list[tuple[Range, tuple[int, ...]]] = []
-        for entry in map(parse_entry, self.hosts):
+        for entry in map(parse_entry, hosts):
             if isinstance(entry.host, str):
                 self._names.setdefault(entry.host, set()).update(entry.ports)
             else:

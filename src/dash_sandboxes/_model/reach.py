@@ -27,6 +27,22 @@ def network_of(project: Project, key: str) -> Network:
     return project.networks.get(key) or Network()
 
 
+def names_on(service: Service, key: str) -> list[str]:
+    """By which the others on that network find it. Docker's shared bridge serves no names."""
+    if key == BRIDGE:
+        return []
+    return [service.name, *service.networks[key].aliases, *filter(None, [service.hostname])]
+
+
+def mtus_of(network: Network) -> list[str]:
+    """The loader lets through only the MTU, and options at the values that every bridge has."""
+    return [value for name, value in network.driver_opts.items() if name.endswith("mtu")]
+
+
+def wants_host_gateway(service: Service) -> bool:
+    return any(address == "host-gateway" for _, address in service.extra_hosts)
+
+
 def owner_of_network(project: Project, service: Service) -> Service:
     """The service whose network namespace this one is in."""
     kind, _, name = (service.network_mode or "").partition(":")

@@ -11,7 +11,7 @@ import psutil
 
 from ..._errors import UnsupportedError
 from ..._model.project import Attachment, Network, Port, Project, Service
-from ..._model.reach import BRIDGE, attachments
+from ..._model.reach import BRIDGE, attachments, mtus_of, names_on, network_of, wants_host_gateway
 from ..._runtime.logs import not_enforced
 from ..._runtime.paths import read_if_there
 from .client import Podman, csv_field
@@ -58,9 +58,7 @@ def create_flags(key: str, network: Network, host: Host) -> list[str]:
     for subnet in sorted(network.subnets, key=lambda each: (not each.gateway, not each.ip_range)):
         parts = {"subnet": subnet.subnet, "gateway": subnet.gateway, "ip-range": subnet.ip_range}
         flags += [f"--{name}={value}" for name, value in parts.items() if value]
-    # The loader lets through only the MTU, and options at the values that every bridge has.
-    mtus = [value for name, value in network.driver_opts.items() if name.endswith("mtu")]
-    return flags + [f"--opt=mtu={value}" for value in mtus]
+    return flags + [f"--opt=mtu={value}" for value in mtus_of(network)]
 
 
 def _netavark_version(host: Host) -> tuple[int, ...]:
@@ -174,14 +172,14 @@ async def _place(service: Service, names: Names, host: Host) -> Place:
         found.append(f"--network={names.network(key)}{':' if place else ''}{place}")
     found = found or [f"--network={names.namespace(service.network_mode or 'none')}"]
     # Docker publishes nothing from internal networks, so samples do not contend for the ports.
-    if not all(_is_internal(key, names.project) for key in attachments(service)):
+    if not all(network_of(names.project, key).internal for key in attachments(service)):
         found += [f"--publish={_publication(port)}" for port in service.ports]
     if service.network_mode != "none":
         found += [f"--dns={server}" for server in service.dns]
         domains, options = _search(service, host)
         found += [f"--dns-search={domain}" for domain in domains]
         found += [f"--dns-option={option}" for option in options]
-    has_use = wants_gateway(service) and not _shares_a_network(service)
+    has_use = wants_host_gateway(service) and not _shares_a_network(service)
     return Place(found, [], await _gateway(service, names, host) if has_use else "")
 
 
@@ -212,8 +210,7 @@ def is_published(service: Service) -> bool:
 
 
 def _attachment_options(service: Service, key: str, attachment: Attachment) -> list[str]:
-    known_as = [service.name, *attachment.aliases, *filter(None, [service.hostname])]
-    options = [f"alias={alias}" for alias in dict.fromkeys(known_as) if key != BRIDGE]
+    options = [f"alias={alias}" for alias in dict.fromkeys(names_on(service, key))]
     addresses = {
         "ip": attachment.ipv4_address,
         "ip6": attachment.ipv6_address,
@@ -258,13 +255,9 @@ def _every_group(host: Host) -> str:
     return f"{first} {last}"
 
 
-def wants_gateway(service: Service) -> bool:
-    return any(address == "host-gateway" for _, address in service.extra_hosts)
-
-
 async def _gateway(service: Service, names: Names, host: Host) -> str:
     """The host's address as this service sees it. Podman finds it by itself from 5.3 on."""
-    keys = sorted(attachments(service), key=lambda key: _is_internal(key, names.project))
+    keys = sorted(attachments(service), key=lambda key: network_of(names.project, key).internal)
     if not keys:
         return "127.0.0.1"
     if host.version >= (5, 3):
@@ -273,10 +266,6 @@ async def _gateway(service: Service, names: Names, host: Host) -> str:
         # A rootless bridge ends in a namespace of Podman's, not on the host.
         return _own_address(host)
     return await Podman().gateway(names.network(keys[0]))
-
-
-def _is_internal(key: str, project: Project) -> bool:
-    return key in project.networks and project.networks[key].internal
 
 
 def _own_address(host: Host) -> str:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from ..._model.engine import BuildMode, Progress
 from ..._model.plan import ContainerSpec, Plan, specify
 from ..._model.project import Project, Service
+from ..._model.reach import wants_host_gateway
 from .. import rlimits
 from ..host_files import require_mount_sources
 from ..worker.planning import OwnNetworks
@@ -90,7 +91,7 @@ def _without_image(service: Service, host: Host, runtime: str | None) -> Launch:
     ours = settings.environment(
         host,
         spec.capabilities,
-        reach_host=networks.wants_gateway(service),
+        reach_host=wants_host_gateway(service),
         # Each takes one of an account's 200 keys. Without one a container has the user's own,
         # which is safe only under a filter that keeps it from using any.
         keyring=not (host.rootless and privileges.has_dockers_filter(service, host)),

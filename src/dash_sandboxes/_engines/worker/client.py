@@ -67,7 +67,7 @@ async def _start_worker(launcher: Launcher) -> _Worker:
 
 class Gateway:
     def __init__(self, networks: OwnNetworks, identity: Identity) -> None:
-        self.layout, self._launcher = networks.layout, networks.launcher
+        self.layout = networks.layout
         self._networks, self._identity = networks, identity
         self._tasks = Tasks()
         self._writer: asyncio.StreamWriter | None = None
@@ -80,7 +80,7 @@ class Gateway:
 
     async def open(self) -> None:
         """If it fails or is cancelled, `close` is still to be called."""
-        self._worker = await _worker_of(self._launcher)
+        self._worker = await _worker_of(self._networks.launcher)
         ours, theirs = socket_pair()
         with theirs:
             reader, self._writer = await asyncio.open_connection(sock=ours, limit=1 << 20)
@@ -115,7 +115,8 @@ class Gateway:
         return f"/proc/{self._process.pid}/ns/user"
 
     async def _receive(self) -> None:
-        self._end(await self._link.receive(self._handle) and "it has gone")
+        await self._link.receive(self._handle)
+        self._end("it has gone")
 
     def _handle(self, message: Message) -> None:
         if "reply" in message:
@@ -162,7 +163,7 @@ class Gateway:
         said = f" It said:\n{said}" if said else ""
         if not self._process:
             problem = f"The worker that makes a sample's networks did not start.{said}"
-            return EngineError(problem, remedy=self._launcher.remedy)
+            return EngineError(problem, remedy=self._networks.launcher.remedy)
         problem = f"The sandbox has lost its network, with its gateway: {self._ended}.{said}"
         return EngineError(problem, remedy=_RUN_AGAIN)
 

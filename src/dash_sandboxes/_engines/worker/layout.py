@@ -78,8 +78,7 @@ def lay_out(project: Project, services: list[Service]) -> Layout:
     bridges = {}
     for key, network in networks.items():
         leads_out = project.allow_hosts is not None and not network.internal
-        # The loader lets through only the MTU, and options at the values that every bridge has.
-        mtus = (int(value) for name, value in network.driver_opts.items() if name.endswith("mtu"))
+        mtus = map(int, reach.mtus_of(network))
         bridges[key] = Bridge(pools[key].gateway if leads_out else None, next(mtus, None))
     restarts = any(each.restart != "no" for each in project.services.values())
     return Layout(bridges, members, project.allow_hosts or (), restarts)
@@ -88,12 +87,11 @@ def lay_out(project: Project, services: list[Service]) -> Layout:
 def _member(project: Project, service: Service, pools: dict[str, "_Pool"]) -> Member:
     interfaces = []
     for key, attachment in reach.attachments(service).items():
-        known_as = [service.name, *attachment.aliases, *filter(None, [service.hostname])]
         fixed = {4: attachment.ipv4_address, 6: attachment.ipv6_address}
         interface = Interface(
             network=key,
             addresses=pools[key].take(fixed),
-            names=() if key == reach.BRIDGE else tuple(dict.fromkeys(map(str.lower, known_as))),
+            names=tuple(dict.fromkeys(map(str.lower, reach.names_on(service, key)))),
             mac_address=attachment.mac_address,
             is_internal=reach.network_of(project, key).internal,
         )

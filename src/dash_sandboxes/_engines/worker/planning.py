@@ -38,9 +38,8 @@ class OwnNetworks:
 
 def plan_networks(project: Project, services: list[Service], launcher: Launcher) -> OwnNetworks:
     for service in services:
-        wants_host = any(address == "host-gateway" for _, address in service.extra_hosts)
         # From an `internal` network it leads nowhere under Docker either.
-        if wants_host and reach.reach_of(project, service) == "filtered":
+        if reach.wants_host_gateway(service) and reach.reach_of(project, service) == "filtered":
             not_enforced(
                 f"`host-gateway` does not lead service {service.name!r} to the host under an "
                 "allow-list. Name the host's service as an OutsideEndpoint."
