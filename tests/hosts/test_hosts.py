@@ -9,7 +9,7 @@ import pytest
 from tests import support
 from tests.hosts.hosts import NAMES, open_host
 from tests.reliability.evals import sleeping
-from tests.support.owners import Owner, is_running
+from tests.support.owners import Owner, signal_all
 
 
 def only_in_ci(*names):
@@ -70,8 +70,8 @@ def test_the_reaper_ends_a_sandbox_and_a_build(hosts, name):
     with Owner(program, wrap=host.command, cwd=host.folder):
         (step,) = support.wait_until(lambda: sleeping(70005), 120)
         assert len(host.leftovers()) >= 2
-    if host.service and is_running(step.pid):  # out of a client's reach; the docs say so
-        step.kill()
+    if host.service:  # out of a client's reach; the docs say so
+        signal_all([step])
     support.wait_until(lambda: not sleeping(70005) and not host.leftovers())
 
 

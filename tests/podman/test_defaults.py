@@ -1,6 +1,7 @@
 """A container has Docker's defaults, and nothing of the host's."""
 
 import asyncio
+import contextlib
 import os
 import re
 import resource
@@ -172,8 +173,9 @@ async def test_a_client_that_is_killed_on_the_host_is_the_hosts_failure(monkeypa
         call = asyncio.create_task(sample.run("touch /began; sleep 1d"))
         await sample.out("until [ -e /began ]; do sleep 0.05; done")
         for child in psutil.Process().children():
-            if sample.container.name in child.cmdline():
-                os.killpg(child.pid, signal.Signals[name])
+            with contextlib.suppress(psutil.NoSuchProcess):  # the client of the last call may go
+                if sample.container.name in child.cmdline():
+                    os.killpg(child.pid, signal.Signals[name])
         with pytest.raises(EngineError, match="Lost the connection"):
             await call
 

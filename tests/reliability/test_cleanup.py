@@ -14,7 +14,7 @@ from tests.cli.helpers import cli, cli_json
 from tests.reliability.evals import STACK as STACK_FILE
 from tests.reliability.evals import TASK, WaitingEval, sleeping
 from tests.reliability.projects import STACK, abandon, parts_of, project
-from tests.support.owners import Owner
+from tests.support.owners import Owner, signal_all
 
 pytestmark = pytest.mark.usefixtures("busybox_image", "no_leftovers")
 
@@ -94,8 +94,7 @@ def test_the_next_run_sweeps_a_build_that_was_killed_with_everything_else(tmp_pa
         (step,) = support.wait_until(lambda: sleeping(70004))
         builders = [p for p in step.parents() if owner.pid in [q.pid for q in p.parents()]]
         abandon(owner)
-        for process in [*reversed(builders), step]:
-            process.kill()
+        signal_all([*reversed(builders), step])
     assert support.leftovers() != before
     with Owner("reaper.temp_dir()"):
         support.wait_until(lambda: support.leftovers() == before)

@@ -67,6 +67,13 @@ class Owner(subprocess.Popen):
             self.wait_for_reaper()
 
 
+def signal_all(processes, number=signal.SIGKILL):
+    """In order. One that has ended meanwhile, perhaps along with an earlier one, is skipped."""
+    for process in processes:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.send_signal(number)
+
+
 def is_running(pid):
     with contextlib.suppress(psutil.NoSuchProcess):
         return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE

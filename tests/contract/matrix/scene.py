@@ -16,6 +16,7 @@ from inspect_ai.util import sandbox
 
 from tests import support
 from tests.contract.stores import SHOW_DISK, require_small_disk
+from tests.support.owners import signal_all
 
 HANG_SECONDS = 150
 
@@ -143,9 +144,7 @@ class Scene:
 
     def signal_all(self, number):
         """In the order of a cgroup's list, as systemd does."""
-        for process in self._processes():
-            with contextlib.suppress(psutil.Error):
-                process.send_signal(number)
+        signal_all(self._processes(), number)
 
     def first_process(self):
         for process in self._processes():
