@@ -8,6 +8,7 @@ _NAMES = {
     "._model.configs": (
         "ApptainerConfig",
         "BridgeConfig",
+        "OciConfig",
         "OutsideEndpoint",
         "PodmanConfig",
         "SlurmConfig",
@@ -33,6 +34,7 @@ _NAMES = {
     "._inspect.bridge": ("BridgeSandboxEnvironment",),
     "._inspect.providers": (
         "ApptainerSandboxEnvironment",
+        "OciSandboxEnvironment",
         "PodmanSandboxEnvironment",
         "SlurmSandboxEnvironment",
         "podman",
@@ -58,6 +60,7 @@ if TYPE_CHECKING:
     from ._errors import UnsupportedError as UnsupportedError
     from ._inspect.bridge import BridgeSandboxEnvironment as BridgeSandboxEnvironment
     from ._inspect.providers import ApptainerSandboxEnvironment as ApptainerSandboxEnvironment
+    from ._inspect.providers import OciSandboxEnvironment as OciSandboxEnvironment
     from ._inspect.providers import PodmanSandboxEnvironment as PodmanSandboxEnvironment
     from ._inspect.providers import SlurmSandboxEnvironment as SlurmSandboxEnvironment
     from ._inspect.providers import podman as podman
@@ -67,6 +70,7 @@ if TYPE_CHECKING:
     from ._library import SyncSandbox as SyncSandbox
     from ._model.configs import ApptainerConfig as ApptainerConfig
     from ._model.configs import BridgeConfig as BridgeConfig
+    from ._model.configs import OciConfig as OciConfig
     from ._model.configs import OutsideEndpoint as OutsideEndpoint
     from ._model.configs import PodmanConfig as PodmanConfig
     from ._model.configs import SlurmConfig as SlurmConfig

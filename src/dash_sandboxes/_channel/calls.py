@@ -88,13 +88,16 @@ async def attend(
     timers: list[asyncio.TimerHandle] = []
     is_overdue = False
 
+    def uncounted() -> float:
+        """The time in which this process stood still, or had paused the container."""
+        return guest.stalled_seconds() + guest.owner.held_seconds()
+
     def after(seconds: float, act: Callable[[], object]) -> None:
-        """Time in which this process stood still does not count."""
-        before = guest.stalled_seconds()
+        before = uncounted()
 
         def on_time() -> None:
-            if stalled := guest.stalled_seconds() - before:
-                after(stalled, act)
+            if (more := uncounted() - before) > 0:
+                after(more, act)
             else:
                 act()
 

@@ -52,6 +52,9 @@ class Owner(Protocol):
     def is_paused(self) -> bool:
         """By us, so that its silence means nothing."""
 
+    def held_seconds(self) -> float:
+        """How long we have kept the container paused, in all."""
+
     def on_loss(self, guest: "Connection") -> None: ...
 
     def on_silence(self, guest: "Connection") -> None: ...
@@ -133,6 +136,9 @@ class Connection:
         if not exchange.has_ended:
             self._outbox.send(_PING)
             self._loop.call_later(_PROD_SECONDS, self.prod, exchange)
+
+    def announce_pause(self) -> None:
+        self._outbox.send(encode(ToGuest.PAUSING, 0))
 
     def accept_tunnels(self, on_accept: Callable[[Exchange, int], None]) -> None:
         """`on_accept` gets each connection to a port that it listens on, and that port's index."""

@@ -34,6 +34,7 @@ class ToGuest(enum.IntEnum):
     CLOSE = 8
     PING = 9
     TIME_LIMIT = 10  # milliseconds until a STOP of its own, and that STOP's number
+    PAUSING = 11  # the calls' time limits are ours alone to keep
 
 
 class ToHost(enum.IntEnum):

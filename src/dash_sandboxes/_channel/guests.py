@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import errno
 import functools
-from collections.abc import Iterator
+from collections.abc import AsyncIterator
 
 from .._errors import EngineError, NotRunningError, SandboxError, SandboxLostError, UnknownUserError
 from .._model.engine import Container
@@ -34,7 +34,11 @@ class Guests:
         self._starts = Once[Connection](tasks, remember=False)
         self._verdicts = Once[SandboxError](tasks, remember=False)
         self._current: dict[str | None, Connection] = {}
-        self._pauses = 0
+        self._pauses = self._launches = 0
+        self._is_unheld = asyncio.Event()
+        self._is_unheld.set()
+        self._held_before = 0.0
+        self._held_since: float | None = None
         self._is_closed = False
 
     async def run(self, call: Call) -> Outcome:
@@ -82,26 +86,45 @@ class Guests:
         raise EngineError(f"The guest in {self._container.name} refuses every call.")
 
     async def get(self, user: str | None, instead_of: Connection | None = None) -> Connection:
+        while not self._is_unheld.is_set():
+            await self._is_unheld.wait()
         user = self._other_user(user)
         guest = self._current.get(user)
         if guest and guest.is_open and guest is not instead_of:
             return guest
         self._refuse_if_ended()
-        return await self._starts.get(user, lambda: self._start(user))
+        self._launches += 1
+        try:
+            return await self._starts.get(user, lambda: self._start(user))
+        finally:
+            self._launches -= 1
 
     def open_ones(self) -> list[Connection]:
         return [guest for guest in self._current.values() if guest.is_open]
 
-    @contextlib.contextmanager
-    def paused(self) -> Iterator[None]:
-        def resume() -> None:
+    @contextlib.asynccontextmanager
+    async def paused(self) -> AsyncIterator[None]:
+        """One at a time. No engine can start a process in a container that is paused."""
+        loop = asyncio.get_running_loop()
+
+        def caught_up() -> None:
             self._pauses -= 1
 
+        self._is_unheld.clear()
         self._pauses += 1
         try:
+            deadline = loop.time() + calls.NO_RESPONSE_SECONDS
+            while self._launches and loop.time() < deadline:
+                await asyncio.sleep(0.01)
+            for guest in self._launcher.guests:
+                if guest.is_open:
+                    guest.announce_pause()
+            self._held_since = loop.time()
             yield
         finally:
-            asyncio.get_running_loop().call_later(calls.NO_RESPONSE_SECONDS, resume)
+            self._held_before, self._held_since = self.held_seconds(), None
+            self._is_unheld.set()
+            loop.call_later(calls.NO_RESPONSE_SECONDS, caught_up)
 
     def close(self) -> None:
         self._is_closed = True
@@ -115,6 +138,10 @@ class Guests:
 
     def is_paused(self) -> bool:
         return self._pauses > 0
+
+    def held_seconds(self) -> float:
+        now, since = asyncio.get_running_loop().time(), self._held_since
+        return self._held_before + (0 if since is None else now - since)
 
     def on_loss(self, guest: Connection) -> None:
         self._tasks.start(self._judge.guest_ended(guest.fault))

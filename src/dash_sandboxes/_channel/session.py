@@ -68,8 +68,8 @@ class GuestSession(Files):
         await process.started()
         return process
 
-    def paused(self) -> contextlib.AbstractContextManager[None]:
-        """While we freeze the container, and until it has caught up, its silence is no fault."""
+    def paused(self) -> contextlib.AbstractAsyncContextManager[None]:
+        """While we freeze the container, new calls wait, and its silence and time do not count."""
         return self._guests.paused()
 
     async def written(self) -> Amount:

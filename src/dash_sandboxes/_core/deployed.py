@@ -2,7 +2,8 @@
 
 import asyncio
 import contextlib
-from collections.abc import Sequence
+import os
+from collections.abc import AsyncIterator, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
@@ -24,13 +25,14 @@ from .._model.engine import (
     SnapshotStore,
     Snapshotting,
 )
-from .._model.images import Snapshot
-from .._model.plan import Plan
+from .._model.images import Image, Snapshot
+from .._model.plan import ContainerSpec, Plan
 from .._model.project import Project
 from .._model.reach import reaches
 from .._model.record import SandboxRecord
 from .._runtime.logs import logger, warn_once
 from .._runtime.redact import hiding
+from .._runtime.tasks import Tasks, finish_all, shielded
 from .blame import Blame
 from .sandbox import RunningSandbox, StartedService, unique_name
 from .startup import start_services
@@ -73,8 +75,8 @@ class DeployedSandbox(RunningSandbox):
         self._deployment: Deployment | None = None
         self._allowed_hosts = resolved.project.allow_hosts
         self._last_record: SandboxRecord | None = None
-        # A fork's images, which go when it does.
-        self._own_snapshots: list[Snapshot] = []
+        self._pausing = asyncio.Lock()
+        self._forked_services: Sequence[str] = ()
 
     def is_stand_in_for(self, other: RunningSandbox) -> bool:
         is_alike = isinstance(other, DeployedSandbox) and other.resolved == self.resolved
@@ -84,13 +86,27 @@ class DeployedSandbox(RunningSandbox):
         )
 
     async def snapshot(self, service: str, name: str | None, *, temporary: bool) -> Snapshot:
-        started = self.service(service)
-        container, session = started.container, started.session
-        if not (isinstance(container, Snapshotting) and isinstance(session, GuestSession)):
-            raise lacks(self.config.provider, "snapshots")
+        container = self.service(service).container
+        if not (container and isinstance(container, Snapshotting)):
+            raise lacks(self.config.provider, "snapshots", "Use podman or oci for that.")
+        if not temporary and (volumes := _volumes_of(container.spec)):
+            warn_once(
+                f"A snapshot of service {service!r} leaves out its volumes ({volumes}). "
+                "A fork has them."
+            )
         name = unique_name("snapshot") if name is None else name
-        with hiding(self._secrets), host_errors("save the sandbox"), session.paused():
-            return await container.snapshot(name, temporary=temporary)
+        with hiding(self._secrets), host_errors("save the sandbox"):
+            async with self._paused([service]):
+                return await container.snapshot(name, temporary=temporary)
+
+    @contextlib.asynccontextmanager
+    async def _paused(self, services: Sequence[str]) -> AsyncIterator[None]:
+        """For while the engine pauses these and copies their files."""
+        async with self._pausing, contextlib.AsyncExitStack() as pauses:
+            for name in services:
+                if isinstance(session := self.service(name).session, GuestSession):
+                    await pauses.enter_async_context(session.paused())
+            yield
 
     async def set_allowed_hosts(self, hosts: Sequence[str]) -> None:
         self.service(self.default)
@@ -131,31 +147,53 @@ class DeployedSandbox(RunningSandbox):
             return await gateway.record()
         return SandboxRecord(name=self.identity.name, connections=())
 
-    async def fork(self) -> Self:
-        """Jobs that have ended run again, because the volumes that they filled start empty."""
+    async def forks(self, count: int) -> list[Self]:
+        """The first is a copy of this one, and the others of the first, so we pause only once."""
         self.service(self.default)
         config, project = self.resolved
-        project = replace(project, allow_hosts=self._allowed_hosts)
-        services, fork = dict(project.services), type(self)(Resolved(config, project))
-        try:
-            for name in self.services:
-                saved = await self.snapshot(name, None, temporary=True)
-                fork._own_snapshots.append(saved)
-                services[name] = services[name].on_image(saved.image)
-            fork.resolved = Resolved(config, replace(project, services=services))
+        resolved = Resolved(config, replace(project, allow_hosts=self._allowed_hosts))
+        forks, services = [type(self)(resolved) for _ in range(count)], list(self.services)
+        at_once = asyncio.Semaphore(2 * (os.cpu_count() or 1))
+
+        async def copy_and_start(fork: Self) -> None:
+            async with at_once:
+                await fork._copy(forks[0], services)
             await fork.start()
+
+        try:
+            if forks:
+                async with self._paused(services):
+                    await forks[0]._copy(self, services)
+                for name in services:  # files that were deleted meanwhile would only be missing
+                    if container := self.service(name).container:
+                        await container.raise_if_host_failed()
+                async with Tasks() as tasks:
+                    await asyncio.gather(*(tasks.start(copy_and_start(f)) for f in forks[1:]))
+                await forks[0].start()
         except BaseException:
-            await fork.stop()
+            await shielded(stop_all(forks))
             raise
-        return fork
+        return forks
+
+    async def _copy(self, source: "DeployedSandbox", services: Sequence[str]) -> None:
+        assert source._deployment
+        self.planned, self._forked_services = source.planned, services
+        with hiding(self._secrets), host_errors("copy the sandbox"):
+            self._deployment = await source._deployment.fork(self.identity, services)
 
     async def _open(self, build: BuildMode) -> dict[str, StartedService]:
-        engine, plan = await prepare(self.resolved, build, logger.info)
-        self.planned = plan.project
-        self._deployment = await engine.deploy(plan, self.identity, logger.info)
-        return await start_services(
-            self.resolved.project, self._deployment, self._serve, logger.info
-        )
+        project = self.resolved.project
+        if self._deployment:  # jobs that have ended do not run again: it has what they made
+            services = {name: project.services[name] for name in self._forked_services}
+            project = replace(project, services=services)
+            has_changed = self.planned.allow_hosts not in (None, project.allow_hosts)
+            if has_changed and (gateway := self._deployment.gateway):
+                await gateway.set_allowed_hosts(project.allow_hosts or ())
+        else:
+            engine, plan = await prepare(self.resolved, build, logger.info)
+            self.planned = plan.project
+            self._deployment = await engine.deploy(plan, self.identity, logger.info)
+        return await start_services(project, self._deployment, self._serve, logger.info)
 
     def _serve(self, container: Container) -> tuple[GuestSession, Blame]:
         is_default = container.spec.service.name == self.default
@@ -169,18 +207,21 @@ class DeployedSandbox(RunningSandbox):
                     self._last_record = await self._record()
             await (self._deployment.keep() if keep else self._deployment.remove())
             self._deployment = None
-        while self._own_snapshots:
-            try:
-                store = await snapshot_store(self.resolved.config)
-                await store.delete_snapshot(self._own_snapshots[-1].name)
-            except SandboxError as error:  # it is removed when this process ends
-                logger.debug("%s", error)
-            self._own_snapshots.pop()
+
+
+async def stop_all(sandboxes: Sequence[RunningSandbox]) -> None:
+    await finish_all(*(each.stop() for each in sandboxes))
+
+
+def _volumes_of(spec: ContainerSpec[Image]) -> str:
+    mounted = (mount.target for mount in spec.mounts if mount.type == "volume")
+    lent = (f"those of {each}" for each in spec.service.volumes_from)
+    return ", ".join(dict.fromkeys((*mounted, *spec.image.volumes, *lent)))
 
 
 def _is_self_contained(project: Project) -> bool:
     return not (
-        any(volume.external or volume.driver_opts for volume in project.volumes.values())
+        any(volume.is_shared for volume in project.volumes.values())
         or any(network.external or network.subnets for network in project.networks.values())
         or any(
             service.ports

@@ -158,6 +158,11 @@ class _Startup:
         if obstacle:
             problem = f"Service {service.name!r} cannot start: {printable_lines(obstacle.problem)}."
             raise StartupError(problem, service=service.name, remedy=obstacle.remedy)
+        if container.spec.runs_nothing and not await _is_seen_waiting(container):
+            state = await self._lasting_state(service, container)
+            if not state.running:
+                await self._accept_exit(service, container, state)
+                return await session.close()
         if unhealthy:
             await self._accept_unhealthy(service, container, unhealthy, waiting)
         self._running[service.name] = StartedService(session, container, blame)
@@ -213,6 +218,19 @@ class _Startup:
 
 
 _FINISHED = ContainerState(running=False, description="exited with code 0", exit_code=0)
+
+
+async def _is_seen_waiting(container: Container) -> bool:
+    """A guest can answer before `sleep infinity` has failed, as it does in some images."""
+    deadline = time.monotonic() + _SETTLE
+    while argv := container.spec.argv:
+        seen = await container.look_inside()
+        if argv[0].rpartition("/")[2] in seen.sleeping_programs:
+            break
+        if not seen.pids or time.monotonic() > deadline:
+            return False
+        await asyncio.sleep(0.002)
+    return True
 
 
 def _describe(state: ContainerState) -> str:

@@ -22,7 +22,7 @@ def look(pid: int, engine_folders: Sequence[str] = ()) -> Inside:
     unsound, blocking, names = set(), set(), dict.fromkeys(_ACCOUNT_FILES, frozenset[str]())
     for path in _ACCOUNT_FILES:
         try:
-            names[path] = _names_in(_resolved(root, path))
+            names[path] = frozenset(row[0] for row in account_rows(root, path))
         except FileNotFoundError:
             pass
         except (OSError, ValueError) as error:
@@ -34,7 +34,8 @@ def look(pid: int, engine_folders: Sequence[str] = ()) -> Inside:
             unsound.add(path)
     if not stat.S_ISCHR(_mode(root, "/dev/null")):
         unsound.add("/dev/null")
-    states = _states(root / "proc")
+    processes = _processes(root / "proc")
+    states = {pid: state for pid, (_, state) in processes.items()}
     return Inside(
         unsound=frozenset(unsound),
         blocking=frozenset(blocking),
@@ -43,11 +44,12 @@ def look(pid: int, engine_folders: Sequence[str] = ()) -> Inside:
         groups=names["/etc/group"],
         pids=frozenset(n for n, state in states.items() if state != "Z"),
         stopped_pids=frozenset(n for n, state in states.items() if state in ("T", "t")),
+        sleeping_programs=frozenset(name for name, state in processes.values() if state == "S"),
         room=_room(root),
     )
 
 
-def _resolved(root: Path, path: str) -> Path:
+def resolved(root: Path, path: str) -> Path:
     """The kernel would follow an absolute link to the host's own files."""
     done: list[str] = []
     ahead, links = list(PurePosixPath(path).parts), 0
@@ -68,12 +70,14 @@ def _resolved(root: Path, path: str) -> Path:
 
 def _mode(root: Path, path: str) -> int:
     try:
-        return _resolved(root, path).stat().st_mode
+        return resolved(root, path).stat().st_mode
     except OSError:
         return 0
 
 
-def _names_in(file: Path) -> frozenset[str]:
+def account_rows(root: Path, path: str) -> list[list[str]]:
+    """Raises `BlockingIOError` if a runtime would wait on it, or another if it would fail."""
+    file = resolved(root, path)
     status = file.lstat()
     if stat.S_ISDIR(status.st_mode):
         raise IsADirectoryError
@@ -83,11 +87,11 @@ def _names_in(file: Path) -> frozenset[str]:
         lines = (opened.read(_LARGEST_ACCOUNT_FILE) or b"").splitlines()
     if any(len(line) >= _LONGEST_LINE or b"\0" in line for line in lines):
         raise ValueError
-    return frozenset(line.partition(b":")[0].decode(errors="replace") for line in lines)
+    return [line.decode(errors="replace").split(":") for line in lines]
 
 
 def _listing(root: Path, folder: str) -> list[tuple[str, int, int, int]]:
-    with contextlib.suppress(OSError), os.scandir(_resolved(root, folder)) as entries:
+    with contextlib.suppress(OSError), os.scandir(resolved(root, folder)) as entries:
         found = [(entry.name, entry.stat(follow_symlinks=False)) for entry in entries]
         return sorted((name, each.st_mode, each.st_size, each.st_mtime_ns) for name, each in found)
     return []
@@ -101,9 +105,10 @@ def _room(root: Path) -> Room | None:
     return None
 
 
-def _states(proc: Path) -> dict[int, str]:
-    """By pid. The state follows the name, which may hold anything."""
+def _processes(proc: Path) -> dict[int, tuple[str, str]]:
+    """Each one's name, which may hold anything, and its state, by pid."""
     with contextlib.suppress(OSError):
         pids = [int(entry.name) for entry in proc.iterdir() if entry.name.isdigit()]
-        return {pid: read_if_there(proc / f"{pid}/stat").rpartition(") ")[2][:1] for pid in pids}
+        lines = {pid: read_if_there(proc / f"{pid}/stat").rpartition(") ") for pid in pids}
+        return {pid: (head.partition("(")[2], rest[:1]) for pid, (head, _, rest) in lines.items()}
     return {}

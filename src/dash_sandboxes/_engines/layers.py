@@ -1,10 +1,18 @@
-"""Notices when someone on the host deletes or replaces the folders that a sandbox is made of."""
+"""The folders that a sandbox is made of, which someone on the host may delete or replace."""
 
 import contextlib
 from collections.abc import Sequence
 from pathlib import Path
 
 from .._errors import EngineError
+
+
+def make_layer(upper: Path) -> None:
+    """A new writable one. It is "/" inside, and programs look for that file there."""
+    upper.mkdir()
+    (upper / ".dockerenv").touch()
+    for path in (upper, upper / ".dockerenv"):
+        path.chmod(0o755)  # whatever our umask
 
 
 class Layers:

@@ -22,6 +22,7 @@ async def trial_sandbox(
     *,
     image: str | None = None,
     online: bool = False,
+    filtered: bool = False,
 ) -> AsyncIterator[Deployment]:
     """It has started, and its guest has spoken. With no `image`, its root is an empty folder."""
     if image is None:
@@ -39,7 +40,8 @@ async def trial_sandbox(
         networks=dict.fromkeys(networks, Attachment()),
         limits=limits,
     )
-    project, unheard = Project(services={"default": service}, networks=networks), list[str]().append
+    hosts, unheard = () if filtered else None, list[str]().append
+    project = Project(services={"default": service}, networks=networks, allow_hosts=hosts)
     plan = await engine.prepare(project, build="auto", progress=unheard)
     deployment = await engine.deploy(plan, Identity(name=f"doctor-{os.urandom(6).hex()}"), unheard)
     try:

@@ -1,7 +1,8 @@
 """Finds the guest: the static program that serves our calls inside a container.
 
 guest serve FD [escaped]   serve the channel on FD; 0 means stdin and stdout
-guest init [-- CMD...]     as PID 1: reap, forward signals, and run CMD or stay idle
+guest init [-- CMD...]     as PID 1: reap, forward signals, and run CMD or stay idle;
+                           also serve, if a socket waits in descriptor 3
 guest stay                 do nothing, whatever signals come
 guest as USER ...          any of these, as USER: for an engine that can only start root
 """

@@ -24,7 +24,9 @@ enum {
 };
 #define TUNNEL_BIT 0x80000000u
 
-enum to_guest { START = 1, INPUT, END_INPUT, GRANT, SIGNAL, STOP, LISTEN, CLOSE, PING, TIME_LIMIT };
+enum to_guest {
+    START = 1, INPUT, END_INPUT, GRANT, SIGNAL, STOP, LISTEN, CLOSE, PING, TIME_LIMIT, PAUSING,
+};
 enum to_host {
     HELLO = 1, STARTED, STDOUT, STDERR, TAKEN, EXITED, FAILED, STALE, ACCEPTED, END_OUTPUT, PONG,
     ROOM, SIGNALLED, REFUSED,
@@ -57,6 +59,7 @@ static inline void put64(uint8_t *at, uint64_t value) {
 _Noreturn void die(const char *what);
 void *resize(void *block, size_t size);
 int64_t now_ms(void);
+void clear_arguments(void);
 void block_signals(bool blocked);
 int exit_code(int wait_status);
 bool is_ending_from_outside(int signal, int code, pid_t sender);

@@ -2,9 +2,41 @@
 #include "guest.h"
 
 #include <sys/prctl.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 
 enum { KILLED = 128 + SIGKILL, KILLED_INSIDE = 201 }; /* the twin is in __init__.py */
+enum { CHANNEL = 3 };
+
+/* If a socket waits in descriptor 3, put it there. See `FirstGuest` in first_process.py. */
+static bool receive_channel(void) {
+    char byte;
+    _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))];
+    struct msghdr message = {
+        .msg_iov = &(struct iovec){&byte, 1},
+        .msg_iovlen = 1,
+        .msg_control = control,
+        .msg_controllen = sizeof control,
+    };
+    struct cmsghdr *header = recvmsg(CHANNEL, &message, MSG_DONTWAIT) == 1 ? CMSG_FIRSTHDR(&message) : NULL;
+    int fd = -1;
+    if (header && header->cmsg_type == SCM_RIGHTS) memcpy(&fd, CMSG_DATA(header), sizeof fd);
+    if (fd >= 0) dup3(fd, CHANNEL, O_CLOEXEC);
+    return fd >= 0 && !close(fd);
+}
+
+/* It is to be as one that an engine's `exec` has started. */
+static void start_guest(void) {
+    if (!fork()) {
+        setsid();
+        clear_arguments();
+        int null = open("/dev/null", O_RDWR);
+        for (int fd = 0; fd < CHANNEL; fd++) dup2(null, fd);
+        close(null);
+        _exit(chdir("/") ? 1 : serve(CHANNEL, false));
+    }
+    close(CHANNEL);
+}
 
 static pid_t start(char **command) {
     pid_t child = fork();
@@ -35,7 +67,9 @@ static int exit_with(int code, bool host_ended_it) {
 
 int run_init(char **command) {
     prctl(PR_SET_CHILD_SUBREAPER, 1); /* in a shared pid namespace we are not PID 1 */
+    bool has_channel = receive_channel();
     pid_t child = command[0] ? start(command) : 0;
+    if (has_channel) start_guest();
     bool host_ended_it = false;
     sigset_t all;
     sigfillset(&all);

@@ -5,6 +5,7 @@
 #include <time.h>
 
 static const char USAGE[] = "usage: guest [as USER] (serve FD [escaped] | init [-- COMMAND...] | stay)";
+static char *arguments, *arguments_end;
 
 _Noreturn void die(const char *what) {
     fprintf(stderr, "dash-sandboxes guest: %s\n", what);
@@ -53,6 +54,9 @@ static void shorten_title(int argc, char **argv) {
     for (int i = 1; i < argc; i++) argv[i] -= cut;
 }
 
+/* Agents run `pkill -9 -f serve`, or `-f tail`. */
+void clear_arguments(void) { memset(arguments, 0, (size_t)(arguments_end - arguments)); }
+
 /* On the channel, because an engine may keep neither our stderr nor our exit code. */
 static int refuse(int fd, bool escaped, enum refusal why) {
     channel_open(fd, escaped);
@@ -68,7 +72,7 @@ int main(int argc, char **argv) {
 
     if (argc < 2) die(USAGE);
     shorten_title(argc, argv);
-    char *arguments = argv[1], *end = strchr(argv[argc - 1], 0);
+    arguments = argv[1], arguments_end = strchr(argv[argc - 1], 0);
     enum refusal refusal = NOT_REFUSED;
     if (argc >= 3 && !strcmp(argv[1], "as")) {
         refusal = become(argv[2]);
@@ -77,7 +81,7 @@ int main(int argc, char **argv) {
     if (argc >= 3 && !strcmp(argv[1], "serve")) {
         int fd = atoi(argv[2]);
         bool escaped = argc > 3 && !strcmp(argv[3], "escaped");
-        memset(arguments, 0, (size_t)(end - arguments)); /* agents run `pkill -9 -f serve` */
+        clear_arguments();
         return refusal ? refuse(fd, escaped, refusal) : serve(fd, escaped);
     }
     if (refusal) die("cannot become that user");

@@ -51,6 +51,9 @@ static void handle(const struct frame *frame) {
         stream->stop_at = now_ms() + number(frame, 0);
         stream->grace_ms = number(frame, 1);
         break;
+    case PAUSING:
+        calls_leave_time_to_host();
+        break;
     case LISTEN:
         tunnel_listen(frame->stream, number(frame, 0), number(frame, 1));
         break;

@@ -4,7 +4,7 @@ import weakref
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from .._model.configs import ApptainerConfig, PodmanConfig, SlurmConfig
+from .._model.configs import ApptainerConfig, OciConfig, PodmanConfig, SlurmConfig
 from .._runtime.loop import call, soon
 from .containers import ContainerEnvironment
 
@@ -54,6 +54,12 @@ class DashPodmanSandboxEnvironment(PodmanSandboxEnvironment):
     """The same under a second name, since Inspect records one name on each class."""
 
 
+class OciSandboxEnvironment(ContainerEnvironment):
+    """A container for each sample, on Podman's images, started directly on crun or runc."""
+
+    config_type = OciConfig
+
+
 class ApptainerSandboxEnvironment(ContainerEnvironment):
     """An Apptainer instance for each sample."""
 
@@ -61,7 +67,7 @@ class ApptainerSandboxEnvironment(ContainerEnvironment):
 
 
 class SlurmSandboxEnvironment(ContainerEnvironment):
-    """A Slurm job for each sample, which runs its sandbox with Apptainer or Podman."""
+    """A sandbox for each sample, which one of the other engines runs in a Slurm job."""
 
     config_type = SlurmConfig
 

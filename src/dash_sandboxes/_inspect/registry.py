@@ -8,6 +8,7 @@ from .names import warn_if_name_is_taken
 
 sandboxenv(name="podman")(providers.PodmanSandboxEnvironment)
 sandboxenv(name="dash-podman")(providers.DashPodmanSandboxEnvironment)
+sandboxenv(name="oci")(providers.OciSandboxEnvironment)
 sandboxenv(name="apptainer")(providers.ApptainerSandboxEnvironment)
 sandboxenv(name="slurm")(providers.SlurmSandboxEnvironment)
 sandboxenv(name="bridge")(BridgeSandboxEnvironment)

@@ -1,5 +1,6 @@
 """`Sandbox`: a sandbox for plain async Python."""
 
+import operator
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -7,7 +8,7 @@ from typing import Literal, Self, overload
 
 from .._channel.commands import Spawned
 from .._channel.session import GuestSession
-from .._core.deployed import DeployedSandbox, lacks, snapshot_store
+from .._core.deployed import DeployedSandbox, lacks, snapshot_store, stop_all
 from .._core.sandbox import RunningSandbox, Status
 from .._core.usage import usage_of
 from .._errors import OutputLimitError
@@ -222,8 +223,15 @@ class Sandbox:
         return await call(self._deployed().snapshot(self._service, name, temporary=False))
 
     async def fork(self) -> Self:
-        """A running sandbox with a copy of each service's root file system."""
-        return self._over(await call(self._deployed().fork(), DeployedSandbox.stop), self._service)
+        """A running sandbox with a copy of each service's root file system, and of the volumes."""
+        return (await self.forks(1))[0]
+
+    async def forks(self, n: int) -> list[Self]:
+        """`n` forks of one moment, for which this one is paused once. All start, or none does."""
+        if operator.index(n) < 0:
+            raise ValueError(f"Cannot make {n} forks: give a number that is not negative.")
+        made = await call(self._deployed("forks").forks(n), stop_all)
+        return [self._over(each, self._service) for each in made]
 
     async def stats(self) -> Stats:
         started = self._running.service(self._service)
@@ -259,10 +267,10 @@ class Sandbox:
     def _session(self) -> Session:
         return self._running.service(self._service).session
 
-    def _deployed(self) -> DeployedSandbox:
+    def _deployed(self, feature: str = "snapshots") -> DeployedSandbox:
         self._running.service(self._service)
         if not isinstance(self._running, DeployedSandbox):
-            raise lacks(self._running.config.provider, "snapshots")
+            raise lacks(self._running.config.provider, feature)
         return self._running
 
     def _guest_session(self, feature: str) -> GuestSession:

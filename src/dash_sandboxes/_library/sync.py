@@ -98,7 +98,10 @@ class SyncSandbox(Blocking[Sandbox]):
         return SyncProcess(call_sync(self._async.spawn(command, cwd=cwd, env=env, user=user)))
 
     def fork(self) -> Self:
-        return self._over(call_sync(self._async.fork()))
+        return self.forks(1)[0]
+
+    def forks(self, n: int) -> list[Self]:
+        return [self._over(each) for each in call_sync(self._async.forks(n))]
 
     def resolve_outside_endpoint(self, url: str) -> str:
         return self._async.resolve_outside_endpoint(url)

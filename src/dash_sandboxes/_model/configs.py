@@ -162,6 +162,14 @@ class PodmanConfig(ContainerConfig):
     runtime: HostPath | None = None
 
 
+class OciConfig(ContainerConfig):
+    """A sandbox on Podman's images that starts directly on `runtime`: crun or runc."""
+
+    provider = "oci"
+
+    runtime: HostPath | None = None
+
+
 class ApptainerConfig(ContainerConfig):
     """An Apptainer sandbox. `image` may also be a SIF file or an image folder."""
 
@@ -170,12 +178,13 @@ class ApptainerConfig(ContainerConfig):
 
 
 class SlurmConfig(ContainerConfig):
-    """A sandbox in a Slurm job of its own. Times are in seconds."""
+    """A sandbox in a Slurm job, which `per_job` of them share. Times are in seconds."""
 
     provider = "slurm"
     takes_image_paths = True
 
-    engine: Literal["apptainer", "podman"] = "apptainer"
+    engine: Literal["apptainer", "podman", "oci"] = "apptainer"
+    per_job: Annotated[int, Field(ge=1)] = 1
     partition: Text | None = None
     account: Text | None = None
     gpus: Annotated[int, Field(ge=0)] | None = None

@@ -156,6 +156,13 @@ class Deployment(Protocol):
     async def start(self, service: str) -> Container:
         """Called for independent services at the same moment."""
 
+    async def fork(self, identity: Identity, services: Sequence[str]) -> "Deployment":
+        """Another, with nothing started, that has a copy of its volumes and these services' files.
+
+        They are of one moment: whatever runs here is paused meanwhile. A fork that has started
+        nothing can be forked in turn. If it fails or is cancelled, it leaves nothing.
+        """
+
     async def remove(self) -> None:
         """Remove all that was made, even by a `start` that failed or was cancelled. Repeatable."""
 

@@ -43,6 +43,7 @@ class Inside:
     groups: frozenset[str] = frozenset()
     pids: frozenset[int] = frozenset()
     stopped_pids: frozenset[int] = frozenset()
+    sleeping_programs: frozenset[str] = frozenset()
     oom_kills: int = 0
     pids_refused: int = 0
     room: Room | None = None

@@ -20,6 +20,8 @@ class Image:
     user: str = ""
     working_dir: str = ""
     healthcheck: Healthcheck | None = None
+    volumes: tuple[str, ...] = ()
+    stop_signal: str = ""
 
     @classmethod
     def from_config(cls, config: Mapping[str, Any], **more: Any) -> Self:
@@ -31,6 +33,8 @@ class Image:
             user=config.get("User") or "",
             working_dir=config.get("WorkingDir") or "",
             healthcheck=_healthcheck_of(config.get("Healthcheck") or {}),
+            volumes=tuple(config.get("Volumes") or ()),
+            stop_signal=config.get("StopSignal") or "",
             **more,
         )
 

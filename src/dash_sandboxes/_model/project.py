@@ -219,6 +219,11 @@ class Volume:
     labels: Mapping[str, str] = field(default_factory=dict)
     external: str | None = None
 
+    @property
+    def is_shared(self) -> bool:
+        """Its files may be the host's, or other samples'."""
+        return bool(self.external or self.driver_opts)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Project:

@@ -186,18 +186,19 @@ async def run_process(
     label: str | None = None,
     timeout: float | None = 600,
     ends_with_us: bool = False,
+    wrapper: Sequence[str] = (),
     on_cancel: Callable[[], Coroutine[Any, Any, None]] | None = None,
     **options: Any,
 ) -> Result:
     """Run a command to its end, with the options of `Child.start`. A cancellation ends it.
 
     `label` is its action in Inspect's trace. With `ends_with_us`, the reaper ends it if we die.
-    `on_cancel` may end it more gently first.
+    `on_cancel` may end it more gently first. A `wrapper` runs it, and is left out of the trace.
     """
     name = Path(argv[0]).name
     shown = shlex.join([name, *map(redact, argv[1:])])
     with trace(label or name, shown), contextlib.ExitStack() as tickets:
-        child = await Child.start(argv, **options)
+        child = await Child.start([*wrapper, *argv], **options)
         try:
             if ends_with_us:
                 tickets.callback(reaper.end_process(child.pid).release)

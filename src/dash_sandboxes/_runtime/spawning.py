@@ -50,11 +50,11 @@ def run_in_foreground(argv: Sequence[str]) -> int:
     return code if code >= 0 else 128 - code
 
 
-def socket_pair() -> tuple[socket.socket, socket.socket]:
+def socket_pair(kind: int = socket.SOCK_STREAM) -> tuple[socket.socket, socket.socket]:
     """Two ends that no forked child keeps."""
     remedy = "Raise `ulimit -n`, or run fewer sandboxes at once."
     with _pairing, host_errors("open a channel", remedy):
-        pair = socket.socketpair()
+        pair = socket.socketpair(type=kind)
         _sockets.update(pair)
     return pair
 

@@ -27,7 +27,7 @@ class Launcher:
         if isinstance(source, BridgeConfig):
             raise ConfigError(
                 "A tool core starts containers of its own, which it cannot do over a bridge.",
-                remedy="Give an image, a file or a PodmanConfig.",
+                remedy="Give an image, a file, a PodmanConfig or an OciConfig.",
             )
         config_type = type(source) if isinstance(source, ContainerConfig) else PodmanConfig
         resolved = resolve(source, config_type)

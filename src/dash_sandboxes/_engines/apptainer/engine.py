@@ -1,10 +1,13 @@
 """Starting, keeping and removing a sample's instances."""
 
+import contextlib
 import dataclasses
 import os
 import re
+from collections.abc import Sequence
+from pathlib import Path
 
-from ..._errors import StartupError, host_errors
+from ..._errors import EngineError, StartupError, host_errors
 from ..._model.engine import BuildMode, Container, Deployment, Engine, Identity, Progress
 from ..._model.plan import ContainerSpec, Plan, specify
 from ..._model.project import Project, Service
@@ -12,12 +15,22 @@ from ..._model.reach import owner_of_network
 from ..._runtime.logs import not_enforced
 from ..._runtime.once import per_process
 from ..._runtime.paths import read_if_there
-from ..._runtime.tasks import Tasks, shielded
-from .. import rlimits
+from ..._runtime.tasks import Tasks, finish_all, shielded
+from .. import copying, rlimits
 from ..labels import labels_of
 from ..worker.client import Gateway
 from ..worker.planning import OwnNetworks
-from . import commands, file_systems, gpus, networks, removal, sample_folder, switches, users
+from . import (
+    as_root,
+    commands,
+    file_systems,
+    gpus,
+    networks,
+    removal,
+    sample_folder,
+    switches,
+    users,
+)
 from .image import UnpackedImage
 from .images import image_of
 from .instance import Instance
@@ -98,13 +111,10 @@ class _Deployment:
     async def start(self, service: str) -> Container:
         spec, identity = self._plan.containers[service], self._identity
         default = service == self._plan.project.default
-        name = identity.name if default else f"{identity.name}-{service}"
-        folder = removal.folder_of(name, identity.name, self._folder)
+        name, folder = self._name_of(service), self._folder_of(service)
         labels = labels_of(identity, service, default=default, working_dir=spec.working_dir)
         with host_errors(f"set up the sandbox's files in {folder}", SCRATCH_REMEDY):
-            if not self._has_folder:
-                self._folder.mkdir(mode=0o700)
-                self._has_folder = True
+            self._make_folder()
             self._record.add(name, labels | {"user": spec.user})
             self._make_link()
             volumes = await self._volumes.binds(spec)
@@ -120,6 +130,41 @@ class _Deployment:
         if identity.keep:
             self._ticket.release()
         return instance
+
+    def _name_of(self, service: str) -> str:
+        name = self._identity.name
+        return name if service == self._plan.project.default else f"{name}-{service}"
+
+    def _folder_of(self, service: str) -> Path:
+        return removal.folder_of(self._name_of(service), self._identity.name, self._folder)
+
+    def _make_folder(self) -> None:
+        if not self._has_folder:
+            self._folder.mkdir(mode=0o700)
+            self._has_folder = True
+
+    async def fork(self, identity: Identity, services: Sequence[str]) -> Deployment:
+        fork = _Deployment(self._engine, self._plan, identity)
+        fork._volumes.are_forked = True
+        layers = [(self._folder_of(name), fork._folder_of(name)) for name in services]
+        pairs = [(ours / "layer" / "upper", its / "layer" / "upper") for ours, its in layers]
+        if self._volumes.folder.exists():
+            pairs.append((self._volumes.folder, fork._volumes.folder))
+        try:
+            with host_errors(f"set up the fork's files in {fork._folder}", SCRATCH_REMEDY):
+                fork._make_folder()
+                for _, target in pairs:
+                    target.parent.mkdir(parents=True, exist_ok=True)
+            async with contextlib.AsyncExitStack() as pauses:
+                for instance in self._instances.values():
+                    await pauses.enter_async_context(instance.paused())
+                await finish_all(*(_copy(source, target) for source, target in pairs))
+            if fork.gateway:
+                await fork.gateway.open()
+        except BaseException:
+            await shielded(fork.remove())
+            raise
+        return fork
 
     def _place(self, service: Service) -> sample_folder.Place:
         owner, gateway = owner_of_network(self._plan.project, service), self.gateway
@@ -173,6 +218,14 @@ class _Deployment:
         if self.gateway:
             await self.gateway.keep()
         self._ticket.release()
+
+
+async def _copy(source: Path, target: Path) -> None:
+    options = {"timeout": None, "ends_with_us": True}
+    done = await as_root.run_job("copy", target, str(source), *copying.COPY, **options)
+    if not done.ok:
+        problem = f"Could not copy the sandbox's files: {done.error_text}"
+        raise EngineError(problem, remedy=copying.REMEDY)
 
 
 def _start_failure(service: Service, setup: commands.Setup, said: str) -> StartupError:

@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 
 from ..._errors import EngineError, StartupError, host_errors
-from ..._model.engine import Access, ContainerState, Stream
+from ..._model.engine import Access, ContainerState, Stats, Stream
 from ..._model.evidence import Inside, Machine
 from ..._model.plan import ContainerSpec, is_root
 from ..._runtime.logs import logger, not_enforced
@@ -20,7 +20,7 @@ from ..._runtime.processes import Child, Result, run_process
 from ..._runtime.redact import printable_lines, redact
 from ..._runtime.spawning import socket_pair
 from ..._runtime.tasks import Tasks, shielded
-from .. import inside
+from .. import inside, pausing, restarting
 from ..host_processes import is_running
 from ..layers import Layers
 from ..worker.client import Gateway
@@ -33,8 +33,6 @@ from .image import UnpackedImage
 _OWN_FOLDERS = tuple(f"/.singularity.d/{name}" for name in ("", "actions", "env", "dash-sandboxes"))
 # A logout may reach the main process first, and our guest must live to tell of its own turn.
 _SWEEP_SECONDS = 1.0
-# Docker's pauses between restarts, and how long a run must last to begin them afresh.
-_FIRST_PAUSE, _LONGEST_PAUSE, _STEADY_SECONDS = 0.1, 60.0, 10.0
 _MAKE_FOLDER_FOR = 'test -d "$1" || { mkdir -p "$1" && chown "$2" "$1"; }'
 
 
@@ -106,7 +104,7 @@ class Instance:
         if may_be_missing:
             await self._make_working_dir()
         self._main = await self._start_main()
-        tasks.start(self._supervise())
+        tasks.start(restarting.supervise(spec, self._until_ended, self._start_again))
 
     async def _make_working_dir(self) -> None:
         """The main process needs it before there is a session that could make it."""
@@ -136,25 +134,20 @@ class Instance:
         with stdin.open("r+b", buffering=0) as source, (self._folder / "log").open("ab") as log:
             return await Child.start(argv, stdin=source, stdout=log, stderr=log, env=self._env)
 
-    async def _supervise(self) -> None:
-        """Start it again on the same files, for as long as its `restart` policy asks."""
-        pause, clock = _FIRST_PAUSE, asyncio.get_running_loop().time
-        for restarts in itertools.count():
-            assert self._main
-            began = clock()
-            await self._stop_with(self._main)
-            code = (await self.state()).exit_code  # None if the host ended it
-            if code is None or not self.spec.restarts_after(code, restarts):
-                return
-            pause = _FIRST_PAUSE if clock() - began > _STEADY_SECONDS else pause
-            await asyncio.sleep(pause)
-            pause = min(2 * pause, _LONGEST_PAUSE)
-            self._is_restarting = True
-            if said := await self.launch(self._setup):
-                logger.warning("%s could not restart: %s", self.name, printable_lines(said))
-                return
-            self._main = await self._start_main()
-            self._is_restarting = self._main_ended_first = False
+    async def _until_ended(self) -> int | None:
+        assert self._main
+        await self._stop_with(self._main)
+        return (await self.state()).exit_code
+
+    async def _start_again(self) -> bool:
+        """On the same files."""
+        self._is_restarting = True
+        if said := await self.launch(self._setup):
+            logger.warning("%s could not restart: %s", self.name, printable_lines(said))
+            return False
+        self._main = await self._start_main()
+        self._is_restarting = self._main_ended_first = False
+        return True
 
     async def _stop_with(self, main: Child) -> None:
         """An instance would run on without its main process. A Docker container does not."""
@@ -221,6 +214,13 @@ class Instance:
         while self.init and is_running(self.init):
             await asyncio.sleep(0.5)
         return 137
+
+    async def stats(self) -> Stats | None:
+        """The core adds up its processes."""
+        return None
+
+    def paused(self) -> contextlib.AbstractAsyncContextManager[None]:
+        return pausing.stopped(self.init.pid if self.init and self.init.is_alive() else None)
 
     async def logs(self) -> str:
         return end_of_log(self._folder / "log")

@@ -116,6 +116,10 @@ def _delete(folder: Path) -> None:
     os.execvp("rm", ["rm", "-rf", "--", str(folder)])
 
 
+def _copy(folder: Path, source: str, *command: str) -> None:
+    os.execvp(command[0], [*command, source, str(folder)])
+
+
 def _fill(folder: Path, rootfs: str, target: str) -> None:
     with _rooted_at(rootfs):
         real = Path(target).resolve()
@@ -148,6 +152,7 @@ def _owner_in(note: bytes) -> tuple[int, int]:
 
 _JOBS: dict[str, Callable[..., None]] = {
     "run": _run,
+    "copy": _copy,
     "fill": _fill,
     "delete": _delete,
     "restore-owners": _restore_owners,

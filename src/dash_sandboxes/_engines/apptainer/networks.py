@@ -7,7 +7,8 @@ from pathlib import Path
 from ..._model import reach
 from ..._model.project import Attachment, Network, Project, Service
 from ..sysctls import APPARMOR
-from ..worker.planning import Launcher, OwnNetworks, plan_networks
+from ..worker.launcher import Launcher
+from ..worker.planning import OwnNetworks, plan_networks
 from . import commands, switches
 from .subordinate_ids import as_namespace_root
 

@@ -13,7 +13,9 @@ from ..._model.plan import ContainerSpec, random_hostname
 from ..._model.project import Mount, Service
 from ..._runtime.logs import not_enforced
 from ..host_files import key_of, nested_binds, require_mount_sources
-from ..worker.layout import NOWHERE, RESOLVER
+from ..layers import make_layer
+from ..name_files import hosts_file
+from ..worker.layout import RESOLVER
 from . import file_systems, gpus
 from .commands import GUEST, LIBRARIES, Bind, Setup
 from .image import UnpackedImage
@@ -37,15 +39,11 @@ def fill(
 ) -> Setup:
     service, image = spec.service, spec.image
     require_mount_sources(spec)
-    for part in ("layer/upper", "layer/work", "root", "records", "files"):
+    for part in ("layer/work", "root", "records", "files"):
         (folder / part).mkdir(parents=True)
     (folder / "image").symlink_to(image.rootfs)
-    (folder / "layer" / "upper").chmod(0o755)  # this is "/" inside, whatever our umask
-    for name in ("dev", "proc", "sys"):  # the only mount points that Apptainer will not make
-        if not os.path.lexists(image.rootfs / name):
-            (folder / "layer" / "upper" / name).mkdir()
-    (folder / "layer" / "upper" / ".dockerenv").touch()  # programs look for it
-    (folder / "layer" / "upper" / ".dockerenv").chmod(0o755)
+    if not (upper := folder / "layer" / "upper").exists():  # a fork has its own
+        _make_layer(upper, image)
 
     hostname = service.hostname or random_hostname()
     options = [f"--hostname={hostname}"]
@@ -67,6 +65,13 @@ def fill(
     why_fuse = file_systems.why_fuse(image.rootfs, folder.parent)
     in_order = [binds[target] for target in sorted(binds)]
     return Setup(options, in_order, why_fuse, tmpfs, place.namespaces)
+
+
+def _make_layer(upper: Path, image: UnpackedImage) -> None:
+    make_layer(upper)
+    for name in ("dev", "proc", "sys"):  # the only mount points that Apptainer will not make
+        if not os.path.lexists(image.rootfs / name):
+            (upper / name).mkdir()
 
 
 def _tmpfs_mounts(spec: ContainerSpec[Image]) -> Iterator[Mount]:
@@ -137,15 +142,8 @@ def _variables(service: Service, image: Image, hostname: str) -> str:
 
 
 def _hosts(service: Service, hostname: str, place: Place) -> str:
-    if place.is_hosts:
-        text = Path("/etc/hosts").read_text(errors="replace").rstrip() + "\n"
-    else:
-        text = "127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n"
     names = [hostname]
     for attachment in () if place.addresses else service.networks.values():  # no name server
         names += [service.name, *attachment.aliases]
     own = [(name, at) for name in dict.fromkeys(names) for at in place.addresses or ["127.0.0.1"]]
-    gateway = "127.0.0.1" if place.is_hosts else NOWHERE
-    for name, address in (*service.extra_hosts, *own):
-        text += f"{gateway if address == 'host-gateway' else address.strip('[]')}\t{name}\n"
-    return text
+    return hosts_file(service, own, on_hosts_network=place.is_hosts)

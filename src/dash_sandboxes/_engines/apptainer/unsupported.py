@@ -5,10 +5,9 @@ import platform
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from ..._errors import UnsupportedError
 from ..._model.linux import image_architecture
 from ..._model.project import Limits, Mount, Project, Service, Volume
-from ..._model.reach import network_of, reach_of
+from ..refusals import network_problems, refuse
 from .commands import LIMIT_FLAGS
 
 HONOURED = frozenset(
@@ -54,17 +53,8 @@ _SHELL_VARIABLES = frozenset({"UID", "EUID", "GID", "PWD", "OPTIND", "IFS"})
 
 def require_support(project: Project) -> None:
     """It judges the project alone, and not this host's tools or devices."""
-    refusals = [
-        f"Apptainer cannot honour these settings of service {service.name!r}:\n"
-        + "\n".join(f"- {problem}" for problem in problems)
-        for service in project.services.values()
-        if (problems := list(_problems(project, service)))
-    ]
-    if refusals:
-        raise UnsupportedError(
-            "\n".join(refusals),
-            remedy='Change them, or use the podman provider or SlurmConfig(engine="podman").',
-        )
+    remedy = 'Change them, or use the podman provider or SlurmConfig(engine="podman").'
+    refuse("Apptainer", project, _problems, remedy)
 
 
 def can_set(variable: str) -> bool:
@@ -84,24 +74,13 @@ def _problems(project: Project, service: Service) -> Iterator[str]:
         if not can_set(name):
             yield f"environment: a variable named {name!r}"
     yield from (f"gpus: driver {gpus.driver}" for gpus in service.gpus if gpus.driver != "nvidia")
-    yield from _network_problems(project, service)
+    yield from network_problems(project, service)
     for mount in service.mounts:
         for problem in _mount_problems(project, mount):
             yield f"volumes: {mount.target} ({problem})"
     for secret in service.secrets:
         if secret.uid or secret.gid:
             yield f"secrets or configs: the owner of {secret.name}"
-
-
-def _network_problems(project: Project, service: Service) -> Iterator[str]:
-    if (service.network_mode or "").startswith("container:"):
-        yield f"network_mode: {service.network_mode}"
-    for name in service.networks:
-        if network_of(project, name).external:
-            yield f"networks: {name} (it is external)"
-    for name, address in service.extra_hosts:
-        if address == "host-gateway" and reach_of(project, service) in ("none", "online"):
-            yield f"extra_hosts: {name}:host-gateway (use an OutsideEndpoint)"
 
 
 def _mount_problems(project: Project, mount: Mount) -> Iterator[str]:

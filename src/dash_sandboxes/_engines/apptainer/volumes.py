@@ -14,7 +14,9 @@ from .image import UnpackedImage
 
 class Volumes:
     def __init__(self, project: Project, folder: Path) -> None:
-        self._folder = folder / "volumes"
+        self.folder = folder / "volumes"
+        # They are copies, and one that is empty was emptied.
+        self.are_forked = False
         mounts = [mount for each in project.services.values() for mount in each.mounts]
         self._uses = [mount.source for mount in mounts if mount.type == "volume"]
         self._filling = asyncio.Lock()
@@ -24,9 +26,10 @@ class Volumes:
         for mount in spec.mounts:
             is_shared = mount.source is not None and self._uses.count(mount.source) > 1
             if mount.type == "volume" and (is_shared or mount.read_only or mount.options):
-                folder = self._folder / key_of(mount.source or (spec.service.name, mount.target))
+                folder = self.folder / key_of(mount.source or (spec.service.name, mount.target))
                 async with self._filling:
-                    await _fill(folder, mount, spec)
+                    if not self.are_forked:
+                        await _fill(folder, mount, spec)
                 binds.append(Bind(folder, mount.target, mount.read_only))
         return binds
 

@@ -2,10 +2,10 @@
 
 import json
 
-from ..._guest import GUEST_PATH
 from ..._model.images import Image
 from ..._model.plan import ContainerSpec, random_hostname
 from ..._model.project import Service
+from .. import first_process
 from ..worker.client import Gateway
 from . import limits, mounts, networks, own_networks, privileges
 from .client import csv_field
@@ -37,6 +37,7 @@ def service_flags(spec: ContainerSpec[Image], host: Host) -> list[str]:
         "userns": service.userns_mode or "host",
         "cgroupns": service.cgroup,
     }
+    score = limits.oom_score(service.oom_score_adj, host)
     quote = csv_field if host.version < (5,) else str
     return [
         *_AS_DOCKER,
@@ -48,7 +49,7 @@ def service_flags(spec: ContainerSpec[Image], host: Host) -> list[str]:
         *(f"--annotation={quote(f'{key}={value}')}" for key, value in service.annotations.items()),
         *limits.cgroup_flags(service.limits, host),
         *limits.ulimit_flags({**limits.core_files(host), **service.ulimits}, host),
-        *limits.oom_flags(service.oom_score_adj, host),
+        *([] if score is None else [f"--oom-score-adj={score}"]),
         *privileges.flags(service, host),
         *privileges.seccomp_flags(spec, host),
     ]
@@ -63,7 +64,7 @@ def image_flags(spec: ContainerSpec[PodmanImage], host: Host) -> list[str]:
     injected = {"container", *([] if service.tty else ["TERM"])} - image.environment.keys()
     return [
         *([f"--user={user}"] if user else []),
-        f"--entrypoint={json.dumps(_first_process(spec))}",
+        f"--entrypoint={json.dumps(first_process.argv_of(spec))}",
         # Podman makes the image's own if it is missing, but not one that a flag names.
         *([] if folder == image.working_dir else [f"--workdir={folder}"]),
         *(
@@ -99,12 +100,6 @@ def guest_makes_working_dir(spec: ContainerSpec[Image]) -> bool:
         and not spec.service.read_only
         and {"CHOWN", "DAC_OVERRIDE"} <= spec.capabilities
     )
-
-
-def _first_process(spec: ContainerSpec[Image]) -> tuple[str, ...]:
-    if not spec.argv:
-        return (GUEST_PATH, "init")
-    return (GUEST_PATH, "init", "--", *spec.argv) if spec.service.init else spec.argv
 
 
 def _read_only_flags(spec: ContainerSpec[Image], host: Host) -> list[str]:

@@ -1,7 +1,9 @@
 """`doctor` for Podman: what can be told about a host that has no image yet."""
 
+import contextlib
 import os
 import shutil
+from collections.abc import AsyncIterator
 from pathlib import Path
 
 from ..._errors import EngineError, SandboxError
@@ -12,8 +14,9 @@ from ..._runtime.tasks import shielded
 from .. import rlimits
 from ..host_files import file_system, is_on_the_network
 from ..trial import trial_sandbox
-from . import account_checks, archives, network_helpers, networks, obstacles
+from . import account_checks, archives, networks, obstacles
 from .client import DOCTOR, Podman, StoreAddress
+from .client.failures import TUN_FIX
 from .engine import PodmanEngine
 from .host import Host, cgroups_are_hybrid, describe, probe, read_info
 from .image_store import store_of
@@ -31,6 +34,14 @@ _LIMITS = ("memory", "cpu", "cpuset", "pids")
 
 
 async def run_checks() -> list[Check]:
+    checks = await host_checks()
+    if checks[0].status == "fail":
+        return checks
+    return [*checks, await _default_network(await probe())]
+
+
+async def host_checks() -> list[Check]:
+    """Those that start nothing."""
     try:
         StoreAddress.current()
         try:
@@ -59,7 +70,6 @@ async def run_checks() -> list[Check]:
         network_tools(host),
         Check("ulimit", "skip", "A remote server has its own.") if host.remote else rlimits.check(),
         _guest(host),
-        await _default_network(host),
     ]
 
 
@@ -166,7 +176,7 @@ def network_tools(host: Host) -> Check:
             return Check(name, "fail", f"Without {helper}, only offline sandboxes start.", fix)
         if not host.remote and not os.access("/dev/net/tun", os.R_OK | os.W_OK):
             detail = "You cannot open /dev/net/tun, so only offline sandboxes start."
-            return Check(name, "fail", detail, network_helpers.TUN_FIX)
+            return Check(name, "fail", detail, TUN_FIX)
     pair = {each: Service(name=each, networks={"default": Attachment()}) for each in ("a", "b")}
     try:
         networks.check_name_lookup(Project(services=pair, networks={"default": Network()}), host)
@@ -182,18 +192,25 @@ def _guest(host: Host) -> Check:
         return Check.failed("guest program", error)
 
 
-async def _default_network(host: Host) -> Check:
-    """Starts one as a compose file would, with an image that holds only the guest."""
-    name, image = "default network", f"localhost/dash-sandboxes-doctor:{os.urandom(6).hex()}"
+@contextlib.asynccontextmanager
+async def trial_image(host: Host) -> AsyncIterator[str]:
+    """One that holds only the guest."""
+    image = f"localhost/dash-sandboxes-doctor:{os.urandom(6).hex()}"
+    ticket = StoreAddress.current().watch_image(image)
+    await Podman().import_image(archives.of_guest(host.architecture, "guest"), image)
     try:
-        ticket = StoreAddress.current().watch_image(image)
-        await Podman().import_image(archives.of_guest(host.architecture, "guest"), image)
-        try:
-            async with trial_sandbox(PodmanEngine(store_of(host), None), image=image, online=True):
-                return Check(name, "ok", "a service started on a compose file's default network")
-        finally:
-            await shielded(Podman().remove("image", [image]))
-            ticket.release()
+        yield image
+    finally:
+        await shielded(Podman().remove("image", [image]))
+        ticket.release()
+
+
+async def _default_network(host: Host) -> Check:
+    """Starts one as a compose file would."""
+    name, engine = "default network", PodmanEngine(store_of(host), None)
+    try:
+        async with trial_image(host) as image, trial_sandbox(engine, image=image, online=True):
+            return Check(name, "ok", "a service started on a compose file's default network")
     except SandboxError as error:
         fix = "See Networks on the manual's Troubleshooting page. Offline sandboxes need none."
         return Check(name, "fail", error.problem, (error.remedy or DOCTOR).replace(DOCTOR, fix))

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import os
 import signal
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,9 @@ from ..._model.evidence import Inside, Machine
 from ..._model.images import Snapshot
 from ..._model.plan import ContainerSpec
 from ..._runtime.logs import warn_once
-from .. import inside
+from ..._runtime.tasks import shielded
+from .. import cgroups, first_process, inside, pausing
+from ..first_process import KILLED, FirstGuest
 from ..worker.client import Gateway
 from . import network_helpers, networks, usage
 from .client import Podman
@@ -25,7 +27,6 @@ from .image_store import ImageStore
 from .images import PodmanImage
 from .on_disk import OnDisk
 
-_KILLED = 137
 _EXITING_SECONDS = 10.0
 _SET_BY_HOST = {"paused": "paused", "stopping": "stopped", "removing": "removed"}
 
@@ -45,6 +46,7 @@ class PodmanContainer:
     # The pids of programs that serve its network, and that will end with another job.
     borrowed_helpers: Sequence[str] = ()
     gateway: Gateway | None = None
+    first_guest: FirstGuest | None = None
 
     def __post_init__(self) -> None:
         host = self.store.host
@@ -53,6 +55,8 @@ class PodmanContainer:
 
     async def open_stream(self, user: str | None, *, stdio: bool = False) -> Stream:
         direct = self.store.host.passes_descriptors and not stdio
+        if direct and user is None and self.first_guest and (stream := self.first_guest.take()):
+            return stream
         if identity := self._identity_for_guest(user):
             guest = (self.guest_path, "as", identity)
             return await Podman().open_stream(self.name, guest, "0:0", direct=direct)
@@ -111,12 +115,12 @@ class PodmanContainer:
         is_out_of_memory = may_be_out_of_memory = bool(state.get("OOMKilled"))
         if self._on_disk:
             ran_out = self._on_disk.ran_out_of_memory(podman_says=is_out_of_memory)
-            is_out_of_memory = may_be_out_of_memory = ran_out and code in (_KILLED, KILLED_INSIDE)
+            is_out_of_memory = may_be_out_of_memory = ran_out and code in (KILLED, KILLED_INSIDE)
         elif self.store.host.version < (5,):
             may_be_out_of_memory = bool(self.spec.service.limits.memory)
         # Nothing inside can kill a first process, and one that only waits has no other way to end.
         only_waits = self.spec.runs_nothing and not (self.is_attached or self.spec.service.pid)
-        was_killed = code == _KILLED and (only_waits or self._has_our_init)
+        was_killed = code == KILLED and (only_waits or self._has_our_init)
         # Podman has no code for a container whose monitor was killed.
         if (
             (was_killed and not may_be_out_of_memory)
@@ -130,17 +134,15 @@ class PodmanContainer:
             running=False,
             description=f"exited with code {code}",
             exit_code=code,
-            exhausted=usage.out_of_memory(self.spec.service.limits) if is_out_of_memory else None,
+            exhausted=cgroups.out_of_memory(self.spec.service.limits) if is_out_of_memory else None,
         )
 
     @property
     def _has_our_init(self) -> bool:
-        """As its PID 1."""
-        service = self.spec.service
-        return bool(service.init or not self.spec.argv) and not (self.is_attached or service.pid)
+        return first_process.is_our_init(self.spec) and not self.is_attached
 
     def _exit_code(self, code: int) -> int:
-        return _KILLED if code == KILLED_INSIDE and self._has_our_init else code
+        return code if self.is_attached else first_process.exit_code(self.spec, code)
 
     async def raise_if_host_failed(self, *, signalled: bool = False) -> None:
         if self._on_disk and not self.is_attached:  # its owner may restart or remove it
@@ -164,7 +166,7 @@ class PodmanContainer:
         if pid is None:
             return Inside()
         seen = await asyncio.to_thread(inside.look, pid)
-        oom_kills, pids_refused = usage.limit_events(self.id, pid)
+        oom_kills, pids_refused = cgroups.Cgroup(self.id, pid).limit_events()
         return replace(seen, oom_kills=oom_kills, pids_refused=pids_refused)
 
     async def wait(self) -> int:
@@ -193,8 +195,25 @@ class PodmanContainer:
             for binding in bindings or ()
         )
 
-    async def snapshot(self, name: str, *, temporary: bool) -> Snapshot:
-        return await self.store.snapshots.take(self.name, self.spec, name, temporary=temporary)
+    @contextlib.asynccontextmanager
+    async def paused(self) -> AsyncIterator[None]:
+        if not self.store.host.controllers:
+            async with pausing.stopped(self._on_disk.pid() if self._on_disk else None):
+                yield
+            return
+        try:
+            await Podman().pause(self.name)
+            yield
+        finally:
+            await shielded(Podman().unpause(self.name))
+
+    async def snapshot(self, name: str, *, temporary: bool, is_paused: bool = False) -> Snapshot:
+        """A commit can pause it too, if it has a cgroup."""
+        by_commit = bool(self.store.host.controllers) and not is_paused
+        async with contextlib.nullcontext() if is_paused or by_commit else self.paused():
+            return await self.store.snapshots.take(
+                self.name, self.spec, name, temporary=temporary, pause=by_commit
+            )
 
     async def stats(self) -> Stats | None:
         if "memory" in self.store.host.controllers:

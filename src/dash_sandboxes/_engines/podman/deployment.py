@@ -4,59 +4,32 @@ import asyncio
 import contextlib
 import math
 import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from ..._errors import EngineError, StartupError
 from ..._model.engine import Identity
 from ..._model.inventory import Kind
+from ..._model.plan import ContainerSpec
 from ..._model.project import Service, Volume
+from ..._model.volumes import as_filled, name_volumes, writes_outside
 from ..._runtime import reaper
+from ..._runtime.logs import logger
 from ..._runtime.tasks import finish_all, shielded
+from .. import first_process
+from ..first_process import FirstGuest
 from ..worker.client import Gateway
-from . import archives, arguments, inventory, limits_in_force, network_helpers, networks
-from .client import DOCTOR, Cause, Failure, Podman, StoreAddress, csv_field, failure_or_raise
-from .client.failures import NEEDS_A_LOGIN
+from . import archives, arguments, forking, inventory, limits_in_force, network_helpers, networks
+from .client import Cause, Podman, StoreAddress, csv_field, failure_or_raise
+from .client.failures import missing_volume, remedy_for
 from .container import PodmanContainer
+from .forking import ForkImages
 from .image_store import ImageStore
+from .images import PodmanImage
 from .inventory import label_flags, stored_labels
 from .names import Names
-from .plan import Launch, PodmanPlan
-
-_ONE_AT_A_TIME = "Samples cannot share it: remove it, or run with --max-sandboxes 1."
-_REMEDIES = {
-    Cause.PORT_TAKEN: f"A published host port is taken. {_ONE_AT_A_TIME}",
-    Cause.SUBNET_TAKEN: f"A fixed subnet is taken. {_ONE_AT_A_TIME}",
-    Cause.NO_IMAGE: "Its image was removed from Podman's store meanwhile. Run again.",
-    Cause.NO_EXECUTABLE: "Check the service's `command` and `entrypoint`.",
-    Cause.UNKNOWN_USER: "Check the service's `user` against the image's /etc/passwd.",
-    Cause.UNKNOWN_DEVICE: "`nvidia-ctk cdi list` shows the devices that this host has.",
-    Cause.ULIMIT_TOO_HIGH: (
-        "Lower the service's `ulimits`, and name `nofile` and `nproc` among them."
-    ),
-    Cause.NO_SESSION_FOLDER: NEEDS_A_LOGIN,
-    Cause.PRIVILEGED_PORT: (
-        "Rootless Podman cannot publish a low port on the host. Remove `ports`, which services "
-        "do not need to reach each other, or give a host port of 1024 or more. An administrator "
-        "can also lower the sysctl net.ipv4.ip_unprivileged_port_start."
-    ),
-    Cause.NO_KEYS_LEFT: (
-        "The account has run out of kernel keys, not of disk. Lower --max-sandboxes, or ask an "
-        "administrator to raise the sysctls kernel.keys.maxkeys and kernel.keys.maxbytes."
-    ),
-    Cause.NO_TUN_DEVICE: network_helpers.TUN_FIX,
-    Cause.STALE_NAMES: (
-        "The name server still lists the networks of containers that were killed, as at the end "
-        "of a job. Remove those with `dash-sandboxes clean` or `podman rm`, and run again."
-    ),
-    Cause.NO_LABELS: (
-        "That file system cannot hold SELinux labels. Remove `z` or `Z` from the mount, or move "
-        "the files to a local disk."
-    ),
-    Cause.NO_SUCH_CPUS: "Change the service's `cpuset` to CPUs that this host has.",
-    Cause.WRONG_ARCHITECTURE: "The image is for another architecture; install qemu-user-static.",
-}
+from .plan import Launch, PodmanPlan, make_plan
 
 
 class PodmanDeployment:
@@ -69,6 +42,8 @@ class PodmanDeployment:
         # What we made or tried to make, in order.
         self._services: list[str] = []
         self._started: list[PodmanContainer] = []
+        self._first_guests: list[FirstGuest] = []
+        self._images: ForkImages | None = None
         self._shared: dict[Kind, list[str]] = {}
         ours = plan.own_networks
         self.gateway: Gateway | None = Gateway(ours, identity) if ours else None
@@ -90,10 +65,7 @@ class PodmanDeployment:
     async def _make_volume(self, key: str, volume: Volume) -> None:
         if name := volume.external:
             if not await Podman().exists("volume", name):  # Podman would make an empty one
-                raise StartupError(
-                    f"The external volume {name} does not exist.",
-                    remedy=f"Make it with `podman volume create {name}`.",
-                )
+                raise missing_volume(name)
             return
         # Before 4.6, Podman splits a volume's labels at commas.
         quote = csv_field if self._host.version < (4, 6) else str
@@ -109,7 +81,8 @@ class PodmanDeployment:
         except EngineError as error:
             failure = failure_or_raise(error)
             raise StartupError(
-                f"Could not make the {kind} {name}: {failure.reason}", remedy=_remedy(failure)
+                f"Could not make the {kind} {name}: {failure.reason}",
+                remedy=remedy_for(failure.output),
             ) from error
 
     async def start(self, service: str) -> PodmanContainer:
@@ -127,8 +100,10 @@ class PodmanDeployment:
         ]
         folder = self._own_folder(spec.service)
         self._services.append(service)
+        guest = FirstGuest() if self._comes_with_guest(spec) else None
+        self._first_guests += filter(None, [guest])
         try:
-            container_id = await _launch(launch, name, flags, folder)
+            container_id = await _launch(launch, name, flags, folder, guest)
         except EngineError as error:
             if self.gateway:
                 self.gateway.require_alive()
@@ -138,7 +113,7 @@ class PodmanDeployment:
             raise StartupError(
                 f"Service {service!r} could not start: {failure.reason}",
                 service=service,
-                remedy=_remedy(failure),
+                remedy=remedy_for(failure.output),
             ) from error
         await limits_in_force.confirm(self._host, container_id, spec.service.limits)
         has_network = not self.gateway and (self._plan.project.networks or self._plan.network_flags)
@@ -150,10 +125,58 @@ class PodmanDeployment:
             store=self._store,
             folder=folder,
             gateway=self.gateway,
+            first_guest=guest,
             borrowed_helpers=network_helpers.borrowed(self._host) if has_network else (),
         )
         self._started.append(container)
         return container
+
+    def _comes_with_guest(self, spec: ContainerSpec[PodmanImage]) -> bool:
+        """Not if `podman start` may run it: that has no descriptor to pass, and passes its own."""
+        service = spec.service
+        made_dirs = ("/", spec.image.working_dir)
+        return (
+            self._host.passes_descriptors
+            and first_process.can_start_guest(spec)
+            and service.name != networks.FORWARDER
+            and (spec.working_dir in made_dirs or arguments.guest_makes_working_dir(spec))
+            and not (spec.written_secrets or service.restart != "no" or self._identity.keep)
+        )
+
+    async def fork(self, identity: Identity, services: Sequence[str]) -> "PodmanDeployment":
+        plan, store = self._plan, self._store
+        project, origins = name_volumes(
+            plan.project, {name: spec.image for name, spec in plan.containers.items()}
+        )
+
+        async def plan_on(images: Mapping[str, str]) -> PodmanPlan:
+            moved = {name: project.services[name].on_image(image) for name, image in images.items()}
+            forked = as_filled(replace(project, services={**project.services, **moved}))
+            return await make_plan(forked, store, plan.runtime, "auto", logger.info)
+
+        ids = {name: spec.image.id for name, spec in plan.containers.items()}
+        fork = PodmanDeployment(store, replace(plan, project=project), identity)
+        running = [each for each in self._started if each.spec.service.name in services]
+        images = fork._images = ForkImages(store) if running or not self._images else self._images
+        images.users.add(identity.name)
+        try:
+            sources = {}
+            for key in (key for key, volume in project.volumes.items() if not volume.is_shared):
+                if source := await self._volume_name(key, origins.get(key)):
+                    sources[fork._names.volume(key)] = source
+            await fork.make_shared()
+            volumes = forking.VolumeCopier(self._host, sources, ids[project.default], identity)
+            await forking.save(running, images, volumes)
+            fork._plan = await plan_on(ids | images.by_service)
+        except BaseException:
+            await fork.remove()
+            raise
+        return fork
+
+    async def _volume_name(self, key: str, origin: tuple[str, str] | None) -> str | None:
+        if origin is None:
+            return self._names.volume(key)
+        return await forking.anonymous_volume(self._names.container(origin[0]), origin[1])
 
     def _own_folder(self, service: Service) -> Path | None:
         with contextlib.suppress(OSError):
@@ -172,9 +195,11 @@ class PodmanDeployment:
                 for service in reversed(self._services)
             }
             for name, spec in specs.items():
-                if self._writes_outside(spec.service):
+                if writes_outside(self._plan.project, spec.service):
                     with contextlib.suppress(EngineError):
                         await Podman().stop(name, math.ceil(spec.stop_grace_period))
+            while self._first_guests:
+                self._first_guests.pop().close()
             while self._started:
                 self._started.pop().kill_ahead_of_removal()
             try:
@@ -185,21 +210,10 @@ class PodmanDeployment:
                 if self.gateway:
                     await self.gateway.close()
             self._services, self._shared = [], {}
+            if self._images:
+                await self._images.leave(self._identity.name)
             shutil.rmtree(self._folder, ignore_errors=True)
             self._ticket.release()
-
-    def _writes_outside(self, service: Service) -> bool:
-        """Only then can anyone tell whether it had time to stop."""
-        return not service.idle and any(
-            not mount.read_only
-            and mount.source is not None
-            and (mount.type == "bind" or self._is_shared_volume(mount.source))
-            for mount in service.mounts
-        )
-
-    def _is_shared_volume(self, key: str) -> bool:
-        volume = self._plan.project.volumes[key]
-        return bool(volume.external or volume.driver_opts)
 
     async def keep(self) -> None:
         await inventory.keep(self._identity)
@@ -208,11 +222,16 @@ class PodmanDeployment:
         self._ticket.release()
 
 
-async def _launch(launch: Launch, name: str, flags: list[str], folder: Path | None) -> str:
+async def _launch(
+    launch: Launch, name: str, flags: list[str], folder: Path | None, guest: FirstGuest | None
+) -> str:
     """Gives the container's id."""
     spec, stdin, podman = launch.spec, launch.stdin, replace(launch.podman, cwd=folder)
     secrets = spec.written_secrets
     try:
+        if guest:
+            with guest.carrier:
+                return await podman.run_with_socket(spec.image.id, flags, stdin, guest.carrier)
         container_id = await podman.create_container(spec.image.id, flags, stdin, start=not secrets)
         if secrets:
             await podman.unpack(archives.of_secrets(secrets), name)
@@ -226,7 +245,3 @@ async def _launch(launch: Launch, name: str, flags: list[str], folder: Path | No
     await podman.unpack(archives.of_folder(spec.working_dir), name, to_user=spec.owns_working_dir)
     await podman.start(name)
     return failure.container_id
-
-
-def _remedy(failure: Failure) -> str:
-    return next((remedy for cause, remedy in _REMEDIES.items() if cause in failure.causes), DOCTOR)

@@ -13,12 +13,12 @@ from typing import Any
 from ..._errors import EngineError
 from ..._runtime.once import Once
 from ..._runtime.paths import read_if_there
+from ..cgroups import CGROUPS
 from . import conf_files, obstacles, saved_info
 from .client import DOCTOR, Podman, StoreAddress, failure_or_raise, login
 from .client.address import INSTALL
 
 OLDEST = (4, 3)
-CGROUPS = Path("/sys/fs/cgroup")
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -61,7 +61,15 @@ class ImageStore:
                 remedy="Add `image:` beside its `build:`, and build or load that image.",
             )
         policy = "never" if service.build else service.pull_policy.replace("build", "missing")
-        return await self._images.get(service.image, service.platform, policy, progress)
+        try:
+            return await self._images.get(service.image, service.platform, policy, progress)
+        except ImageError as error:
+            if not await self.snapshots.has(service.image):
+                raise
+            raise ImageError(
+                f"{service.image!r} is the name of a snapshot, and not of an image.",
+                remedy="Give the Snapshot itself, from `Sandbox.list_snapshots()`, or its `image`.",
+            ) from error
 
     def forget(self, image_id: str) -> None:
         self._images.forget(image_id)

@@ -28,12 +28,17 @@ class PodmanImage(Image):
     names: tuple[str, ...] = ()
     labels: Mapping[str, str] = field(default_factory=dict)
     healthcheck_label: str = ""
+    depth: int = 0
+    # Of its layers, the top one first. Only the overlay driver names them.
+    folders: tuple[str, ...] = ()
 
     @classmethod
     def parse(cls, inspected: Mapping[str, Any]) -> Self:
         config = inspected.get("Config") or {}
         labels = config.get("Labels") or {}
         check = inspected.get("Healthcheck") or _from_label(labels.get(HEALTHCHECK_LABEL, ""))
+        stored = (inspected.get("GraphDriver") or {}).get("Data") or {}
+        folders = (stored.get("UpperDir"), *stored.get("LowerDir", "").split(":"))
         return cls.from_config(
             {**config, "Healthcheck": check},
             id=inspected["Id"],
@@ -41,6 +46,8 @@ class PodmanImage(Image):
             architecture=inspected.get("Architecture") or "",
             labels=labels,
             healthcheck_label=json.dumps(check).encode().hex() if check else "",
+            depth=len((inspected.get("RootFS") or {}).get("Layers") or ()),
+            folders=tuple(filter(None, folders)),
         )
 
     @property

@@ -74,6 +74,10 @@ def _why_missing(controller: str, host: Host) -> str:
 
 
 def ulimit_flags(asked: Mapping[str, tuple[int, int]], host: Host) -> list[str]:
+    return [f"--ulimit={name}={soft}:{hard}" for name, (soft, hard) in ulimits(asked, host).items()]
+
+
+def ulimits(asked: Mapping[str, tuple[int, int]], host: Host) -> dict[str, tuple[int, int]]:
     """The runtime refuses to start a container whose limits it may not raise that far."""
     chosen = dict(asked)
     if not host.remote and not may_raise_limits(host):
@@ -89,7 +93,7 @@ def ulimit_flags(asked: Mapping[str, tuple[int, int]], host: Host) -> list[str]:
                     f"`ulimits.{name}` is lowered to {ceiling}, the hard limit that Podman has "
                     "here and no right to exceed."
                 )
-    return [f"--ulimit={name}={soft}:{hard}" for name, (soft, hard) in chosen.items()]
+    return chosen
 
 
 def core_files(host: Host) -> dict[str, tuple[int, int]]:
@@ -100,15 +104,13 @@ def core_files(host: Host) -> dict[str, tuple[int, int]]:
     return {"core": (size, size)}
 
 
-def oom_flags(score: int | None, host: Host) -> list[str]:
-    if score is None:
-        return []
-    if not host.remote and not may_raise_limits(host):
+def oom_score(asked: int | None, host: Host) -> int | None:
+    if asked is not None and not host.remote and not may_raise_limits(host):
         own = int(Path("/proc/self/oom_score_adj").read_text())
-        if score < own:
+        if asked < own:
             not_enforced(f"`oom_score_adj` is not enforced: this account cannot go below {own}.")
-            return []
-    return [f"--oom-score-adj={score}"]
+            return None
+    return asked
 
 
 def may_raise_limits(host: Host) -> bool:

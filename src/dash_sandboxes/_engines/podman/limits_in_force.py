@@ -9,8 +9,9 @@ from ..._model.project import Limits
 from ..._runtime.logs import not_enforced
 from ..._runtime.once import Once
 from ..._runtime.paths import read_if_there
+from ..cgroups import CGROUPS
 from .client import Podman
-from .host import CGROUPS, Host
+from .host import Host
 from .limits import LIMITS, passed
 
 # Field of `Limits`: the file that holds it under cgroups version 1, and under version 2.
@@ -30,7 +31,8 @@ _LARGEST_PAGE = 64 * 1024
 _servers: Once[bool] = Once()
 
 
-async def confirm(host: Host, container_id: str, limits: Limits) -> None:
+async def confirm(host: Host, container_id: str, limits: Limits, pid: int = 0) -> None:
+    """`pid` is that of its first process, if it is known."""
     asked = {name: value for name, value in passed(limits, host).items() if name in _FILES}
     asked = {name: value for name, value in asked.items() if value != -1}
     if not asked:
@@ -38,20 +40,24 @@ async def confirm(host: Host, container_id: str, limits: Limits) -> None:
     if host.remote:
         missing = await _missing_on_server(host, container_id, limits.memory or 0, asked)
     else:
-        missing = await _missing_here(host, container_id, asked)
+        missing = _missing_here(container_id, pid or await _pid_of(host, container_id), asked)
     for name in missing:
         not_enforced(
-            f"`{LIMITS[name].key}` is not enforced: Podman accepted it, but the container's "
+            f"`{LIMITS[name].key}` is not enforced: it was accepted, but the container's "
             "cgroup does not have it. See Limits on the manual's Troubleshooting page."
         )
 
 
-async def _missing_here(host: Host, container_id: str, asked: Mapping[str, object]) -> list[str]:
+async def _pid_of(host: Host, container_id: str) -> int:
     store = host.info["store"]
     folder = Path(store["runRoot"], f"{store['graphDriverName']}-containers", container_id)
     if not (pid := read_if_there(folder / "userdata/pidfile").strip()):
         details = await Podman().inspect(container_id)
         pid = str(details["State"]["Pid"]) if details else "0"
+    return int(pid)
+
+
+def _missing_here(container_id: str, pid: int, asked: Mapping[str, object]) -> list[str]:
     missing = not_in_cgroup(read_if_there(f"/proc/{pid}/cgroup"), container_id, asked, CGROUPS)
     # A set-up job may have ended already, and its cgroup with it.
     status = read_if_there(f"/proc/{pid}/stat").rpartition(")")[2].split()

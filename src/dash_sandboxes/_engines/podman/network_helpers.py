@@ -15,7 +15,6 @@ from .cache_files import cached_file
 from .client import StoreAddress, login
 from .host import Host
 
-TUN_FIX = "Ask an administrator for `modprobe tun` and `chmod 666 /dev/net/tun`."
 _OWN_HELPERS = (
     "Run `loginctl enable-linger` on this machine, or give each job a machine or a Podman store "
     "of its own, as the manual's Troubleshooting page shows."

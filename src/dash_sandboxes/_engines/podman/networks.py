@@ -14,22 +14,14 @@ from ..._model.project import Attachment, Network, Port, Project, Service
 from ..._model.reach import BRIDGE, attachments, mtus_of, names_on, network_of, wants_host_gateway
 from ..._runtime.logs import not_enforced
 from ..._runtime.paths import read_if_there
+from ..name_files import DOCKERS_HOSTS
 from .client import Podman, csv_field
 from .host import Host
 from .names import Names
 
 FORWARDER = ".forwarding"
 _HELPER_FOLDERS = ("/usr/local/libexec", "/usr/local/lib", "/usr/libexec", "/usr/lib")
-_DOCKERS_HOSTS = (
-    ("localhost", "127.0.0.1"),
-    ("localhost", "::1"),
-    ("ip6-localhost", "::1"),
-    ("ip6-loopback", "::1"),
-    ("ip6-localnet", "fe00::"),
-    ("ip6-mcastprefix", "ff00::"),
-    ("ip6-allnodes", "ff02::1"),
-    ("ip6-allrouters", "ff02::2"),
-)
+_DOCKERS_HOSTS = [(name, address) for address, names in DOCKERS_HOSTS for name in names]
 
 
 class Place(NamedTuple):
@@ -102,11 +94,15 @@ def check(project: Project, host: Host, *, are_ours: bool) -> None:
                 raise UnsupportedError(
                     f"Service {service.name!r} has a network name that holds a comma."
                 )
-        if service.extra_hosts and _shares_a_network(service):
-            not_enforced(
-                f"`extra_hosts` of service {service.name!r} has no effect, because it shares "
-                "another container's network and hosts file. Put the entries on that one."
-            )
+        warn_of_unused_hosts(service)
+
+
+def warn_of_unused_hosts(service: Service) -> None:
+    if service.extra_hosts and _shares_a_network(service):
+        not_enforced(
+            f"`extra_hosts` of service {service.name!r} has no effect, because it shares "
+            "another container's network and hosts file. Put the entries on that one."
+        )
 
 
 def _shares_a_network(service: Service) -> bool:
@@ -162,7 +158,8 @@ async def flags(service: Service, names: Names, host: Host, ours: Place | None =
             f"--add-host={name}:{gateway if address == 'host-gateway' else address.strip('[]')}"
             for name, address in (*usual, *service.extra_hosts, *own_hosts)
         ]
-    return found + _sysctl_flags(service, host)
+    sysctls = sysctls_of(service, host).items()
+    return found + [f"--sysctl={csv_field(f'{name}={value}')}" for name, value in sysctls]
 
 
 async def _place(service: Service, names: Names, host: Host) -> Place:
@@ -226,17 +223,14 @@ def _publication(port: Port) -> str:
     return f"{host_side}{port.target}/{port.protocol}"
 
 
-def _sysctl_flags(service: Service, host: Host) -> list[str]:
+def sysctls_of(service: Service, host: Host) -> dict[str, str]:
     sysctls = {}
     # Docker lets any user listen on a low port, and ping.
     if service.network_mode == "none" or attachments(service):
         sysctls["net.ipv4.ip_unprivileged_port_start"] = "0"
         if service.has_usual_ids:
             sysctls["net.ipv4.ping_group_range"] = _every_group(host)
-    return [
-        f"--sysctl={csv_field(f'{name}={value}')}"
-        for name, value in {**sysctls, **service.sysctls}.items()
-    ]
+    return {**sysctls, **service.sysctls}
 
 
 def _every_group(host: Host) -> str:

@@ -7,9 +7,9 @@ from ..._model import reach
 from ..._model.project import Project, Service
 from ..worker.client import Gateway
 from ..worker.layout import NOWHERE, RESOLVER
-from ..worker.planning import Launcher, OwnNetworks, plan_networks
-from .client import DOCTOR, StoreAddress, login
+from ..worker.planning import OwnNetworks, plan_networks
 from .host import Host
+from .launcher import launcher_of
 from .networks import Place
 
 
@@ -28,7 +28,7 @@ def plan(project: Project, host: Host, runtime: str | None) -> OwnNetworks | Non
     if not is_closed or _obstacle(project, host, runtime):
         return None
     services = [each for each in project.services.values() if reach.attachments(each)]
-    return plan_networks(project, services, _launcher(host))
+    return plan_networks(project, services, launcher_of(host.rootless))
 
 
 def _obstacle(project: Project, host: Host, runtime: str | None) -> str | None:
@@ -38,14 +38,6 @@ def _obstacle(project: Project, host: Host, runtime: str | None) -> str | None:
     if not reach.is_native(usual) and not all(each.runtime for each in project.services.values()):
         return f"its containers run on {usual}"
     return reach.obstacle(project)
-
-
-def _launcher(host: Host) -> Launcher:
-    if not host.rootless:
-        return Launcher(remedy=DOCTOR)
-    store = StoreAddress.current()
-    prefix = (*login.command_prefix(), *store.argv, "unshare")
-    return Launcher(prefix, (*store.env.items(), ("PODMAN_IGNORE_CGROUPSV1_WARNING", "1")), DOCTOR)
 
 
 def place_of(service: Service, gateway: Gateway, hostname: str | None) -> Place | None:

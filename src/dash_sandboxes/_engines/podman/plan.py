@@ -43,6 +43,7 @@ class PodmanPlan(Plan[PodmanImage]):
     launches: Mapping[str, Launch]
     network_flags: Mapping[str, tuple[str, ...]]  # for each network that a sample makes
     own_networks: OwnNetworks | None  # in place of those
+    runtime: str | None
 
 
 async def make_plan(
@@ -73,7 +74,7 @@ async def make_plan(
         for key, network in networks.to_create(replace(project, services=services)).items()
         if not ours
     }
-    return PodmanPlan(project, specs, launches, network_flags, ours)
+    return PodmanPlan(project, specs, launches, network_flags, ours, runtime)
 
 
 def _without_image(service: Service, host: Host, runtime: str | None) -> Launch:

@@ -1,5 +1,7 @@
 """Snapshots: images committed from containers, with nothing of ours left in their settings."""
 
+import asyncio
+import contextlib
 import json
 import re
 from collections.abc import Mapping
@@ -11,15 +13,20 @@ from ..._errors import ConfigError, EngineError, ImageError
 from ..._model.images import Snapshot
 from ..._model.plan import ContainerSpec
 from ..._runtime import reaper
+from ..._runtime.tasks import shielded
+from ..oci.inventory import containers as oci_containers
 from .client import Cause, Podman, StoreAddress, failure_or_raise
 from .host import Host
-from .images import EMPTIED_LABEL, HEALTHCHECK_LABEL, Images, PodmanImage
+from .images import EMPTIED_LABEL, HEALTHCHECK_LABEL, Images, PodmanImage, find
 from .inventory import LABEL_KEYS, PREFIX
 
 FORMAT = "1"
 LABEL = f"{PREFIX}snapshot"
 _REPOSITORY = "localhost/dash-sandboxes-snapshot"
 _TEMPORARY_REPOSITORY = "localhost/dash-sandboxes-fork"
+_NAME = re.compile(r"\w[\w.-]{0,127}", re.ASCII)
+# Each commit adds one, and an overlay takes no more than 128.
+_MOST_LAYERS = 100
 
 
 class Snapshots:
@@ -28,24 +35,43 @@ class Snapshots:
         self._temporary: dict[str, reaper.Ticket] = {}
 
     async def take(
-        self, container: str, spec: ContainerSpec[PodmanImage], name: str, *, temporary: bool
+        self,
+        container: str,
+        spec: ContainerSpec[PodmanImage],
+        name: str,
+        *,
+        temporary: bool,
+        pause: bool,
     ) -> Snapshot:
         image = _image_name(name, temporary=temporary)
         if temporary:
             self._temporary[name] = StoreAddress.current().watch_image(image)
-        elif await Podman().exists("image", image):
+        elif await self.has(name):
             raise ConfigError(
                 f"There is a snapshot named {name!r} already.",
                 remedy="Choose another name, or delete that one first.",
             )
-        # Paused, the files are those of one moment. That needs a cgroup.
-        image_id = await Podman().commit(
-            container, image, _changes(spec, self._host), pause=bool(self._host.controllers)
-        )
+        changes, squash = _changes(spec, self._host), spec.image.depth >= _MOST_LAYERS
+        try:
+            image_id = await Podman().commit(container, image, changes, pause=pause, squash=squash)
+        except BaseException as error:
+            # A commit that is cancelled has time to finish. A failed one's name may be another's.
+            if temporary or isinstance(error, asyncio.CancelledError):
+                with contextlib.suppress(EngineError):
+                    await shielded(self.delete(name))
+            raise
         self._images.forget(image)
-        if temporary:  # a fork starts at once, and asking Podman would cost it a process
-            self._images.remember(_as_saved(spec, image, image_id))
-        return Snapshot(name=name, image=image, created=datetime.now(UTC).replace(microsecond=0))
+        saved = Snapshot(name=name, image=image, created=datetime.now(UTC).replace(microsecond=0))
+        if not temporary:  # with the time that later listings will give
+            return next((each for each in await self.all() if each.name == name), saved)
+        # A fork starts at once, and asking Podman would cost it a process.
+        depth = 1 if squash else spec.image.depth + 1
+        self._images.remember(replace(_as_saved(spec, image, image_id), depth=depth, folders=()))
+        return saved
+
+    async def has(self, name: str) -> bool:
+        is_valid = bool(_NAME.fullmatch(name))
+        return is_valid and await Podman().exists("image", _image_name(name, temporary=False))
 
     async def all(self) -> list[Snapshot]:
         rows = await Podman().listing("image", f"{LABEL}={FORMAT}")
@@ -54,24 +80,39 @@ class Snapshots:
 
     async def delete(self, name: str) -> None:
         image = _image_name(name, temporary=name in self._temporary)
+        if await _is_under_oci_sandbox(image):
+            raise _in_use(name)
         try:
             await Podman().remove("image", [image])
         except EngineError as error:  # a temporary one keeps its ticket
             causes = failure_or_raise(error).causes
             if Cause.IMAGE_IN_USE in causes:
-                raise ImageError(
-                    f"The snapshot {name!r} is in use.",
-                    remedy="Stop the sandboxes started from it.",
-                ) from error
+                raise _in_use(name) from error
             if Cause.NO_IMAGE in causes:
+                self._release(name)
                 raise ImageError(
                     f"There is no snapshot named {name!r}.",
                     remedy="`Sandbox.list_snapshots()` lists them.",
                 ) from error
             raise
         self._images.forget(image)
+        self._release(name)
+
+    def _release(self, name: str) -> None:
         if name in self._temporary:
             self._temporary.pop(name).release()
+
+
+async def _is_under_oci_sandbox(image: str) -> bool:
+    """Podman knows nothing of those."""
+    used = {each.labels.get("image") for each in await asyncio.to_thread(oci_containers)}
+    return bool(used and (found := await find(image)) and found.id in used)
+
+
+def _in_use(name: str) -> ImageError:
+    return ImageError(
+        f"The snapshot {name!r} is in use.", remedy="Stop the sandboxes started from it."
+    )
 
 
 def parse(row: Mapping[str, Any]) -> list[Snapshot]:
@@ -87,7 +128,7 @@ def parse(row: Mapping[str, Any]) -> list[Snapshot]:
 
 
 def _image_name(name: str, *, temporary: bool) -> str:
-    if not re.fullmatch(r"\w[\w.-]{0,127}", name, re.ASCII):
+    if not _NAME.fullmatch(name):
         raise ConfigError(
             f"{name!r} cannot be the name of a snapshot.",
             remedy="Use up to 128 letters, digits, dots, dashes and underscores.",

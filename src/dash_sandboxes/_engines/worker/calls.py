@@ -4,12 +4,12 @@ import asyncio
 import itertools
 import traceback
 from collections.abc import Awaitable, Callable
-from typing import Any
+from typing import Any, Protocol
 
 from ... import _errors
 from ..._runtime.redact import redact
 from ..._runtime.tasks import Tasks
-from .link import Link, Message
+from .link import Message
 
 _RELAYED_ERRORS = {
     kind.__name__: kind
@@ -23,8 +23,12 @@ _RELAYED_ERRORS = {
 }
 
 
+class Sender(Protocol):
+    def send(self, **message: object) -> None: ...
+
+
 class Caller:
-    def __init__(self, link: Link) -> None:
+    def __init__(self, link: Sender) -> None:
         self._link = link
         self._replies: dict[int, asyncio.Future[Message]] = {}
         self._numbers = itertools.count(1)
@@ -53,7 +57,7 @@ class Caller:
 
 class Answerer:
     def __init__(
-        self, link: Link, tasks: Tasks, answer: Callable[[str, Message], Awaitable[Message]]
+        self, link: Sender, tasks: Tasks, answer: Callable[[str, Message], Awaitable[Message]]
     ) -> None:
         """`answer` takes a method and its arguments, and gives an `outcome_of` them."""
         self._link, self._tasks, self._answer = link, tasks, answer

@@ -1,68 +1,27 @@
-"""The worker and a sample's gateway, as an engine sees them."""
+"""A sample's gateway, as an engine sees it."""
 
 import asyncio
 import contextlib
-import os
-import socket
-import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import psutil
 
-from ..._errors import EngineError, host_errors
+from ..._errors import EngineError
 from ..._model.engine import Identity, PublishedPort
 from ..._model.record import SandboxRecord, record_from
 from ..._runtime import reaper
 from ..._runtime.logs import warn_once
-from ..._runtime.once import Once, per_process
-from ..._runtime.paths import end_of_log, read_if_there
-from ..._runtime.processes import Child
-from ..._runtime.redact import printable, printable_lines
+from ..._runtime.redact import printable
 from ..._runtime.spawning import socket_pair
 from ..._runtime.tasks import Tasks, shielded
 from .calls import Caller, rebuild_error
 from .link import Link, Message
-from .planning import Launcher, OwnNetworks
+from .planning import OwnNetworks
+from .process import RUN_AGAIN, is_at_work, worker_of
 
 _ANSWER_SECONDS = 120.0
 _EXIT_SECONDS = 5.0
-_RUN_AGAIN = "Run the sample again; Inspect's --retry-on-error does so by itself."
-
-
-@dataclass(frozen=True)
-class _Worker:
-    process: Child
-    requests: socket.socket
-    log: Path
-
-
-_workers = per_process(dict[Launcher, _Worker])
-_starting = per_process(lambda: Once[_Worker](Tasks(), remember=False))
-
-
-async def _worker_of(launcher: Launcher) -> _Worker:
-    """It is started when first needed, and ends when this process does."""
-    worker = _workers().get(launcher)
-    if worker and worker.process.returncode is None:
-        return worker
-    return await _starting().get(launcher, lambda: _start_worker(launcher))
-
-
-async def _start_worker(launcher: Launcher) -> _Worker:
-    if old := _workers().pop(launcher, None):
-        old.requests.close()
-    argv = [*launcher.prefix, sys.executable, "-P", "-m", f"{__package__}.main"]
-    log = reaper.temp_dir() / f"worker-{os.urandom(4).hex()}.log"
-    ours, theirs = socket_pair()
-    with theirs, host_errors("start the worker"), log.open("wb") as file:
-        env = {**os.environ, **dict(launcher.env)}
-        process = await Child.start(argv, stdin=theirs.fileno(), stdout=file, stderr=file, env=env)
-    ours.setblocking(False)
-    worker = _workers()[launcher] = _Worker(process, ours, log)
-    return worker
 
 
 class Gateway:
@@ -80,11 +39,11 @@ class Gateway:
 
     async def open(self) -> None:
         """If it fails or is cancelled, `close` is still to be called."""
-        self._worker = await _worker_of(self._networks.launcher)
+        self._worker = await worker_of(self._networks.launcher)
         ours, theirs = socket_pair()
         with theirs:
             reader, self._writer = await asyncio.open_connection(sock=ours, limit=1 << 20)
-            await self._ask_worker(theirs)
+            await self._worker.ask(b"G", theirs)
         self._link = Link(reader, self._writer, self._tasks)
         self._caller = Caller(self._link)
         self._tasks.start(self._receive())
@@ -100,14 +59,6 @@ class Gateway:
             name: tuple(PublishedPort(**port) for port in ports)
             for name, ports in built["ports"].items()
         }
-
-    async def _ask_worker(self, stream: socket.socket) -> None:
-        with contextlib.suppress(ConnectionError):  # the end of the stream then tells of it
-            while True:
-                with contextlib.suppress(BlockingIOError):
-                    socket.send_fds(self._worker.requests, [b"G"], [stream.fileno()])
-                    return
-                await asyncio.sleep(0.05)
 
     @property
     def user_namespace(self) -> str:
@@ -153,19 +104,18 @@ class Gateway:
     def require_alive(self) -> None:
         """Asked after calls. One may have failed for its death, before its link is seen to end."""
         watched = filter(None, (self._process, *(helper for helper, _ in self._helpers)))
-        if not self._ended and not all(_is_at_work(each.pid) for each in watched):
+        if not self._ended and not all(is_at_work(each.pid) for each in watched):
             self._end("it was killed or stopped")
         if self._ended:
             raise self._loss()
 
     def _loss(self) -> EngineError:
-        said = printable_lines(end_of_log(self._worker.log)[-2000:])
-        said = f" It said:\n{said}" if said else ""
+        said = self._worker.last_words
         if not self._process:
             problem = f"The worker that makes a sample's networks did not start.{said}"
             return EngineError(problem, remedy=self._networks.launcher.remedy)
         problem = f"The sandbox has lost its network, with its gateway: {self._ended}.{said}"
-        return EngineError(problem, remedy=_RUN_AGAIN)
+        return EngineError(problem, remedy=RUN_AGAIN)
 
     async def dial_through(self, link: Link) -> None:
         """From now on, the far end of `link` makes its connections."""
@@ -210,12 +160,6 @@ class Gateway:
             with contextlib.suppress(psutil.Error):
                 helper.kill()
             ticket.release()
-
-
-def _is_at_work(pid: int) -> bool:
-    """A dying process lets go of its memory before it closes any socket."""
-    fields = read_if_there(f"/proc/{pid}/stat").rpartition(")")[2].split()
-    return len(fields) > 20 and fields[0] not in "TZX" and fields[20] != "0"
 
 
 def _holds_files(process: psutil.Process) -> bool:

@@ -16,6 +16,7 @@ from typing import Any
 import psutil
 from pydantic import TypeAdapter
 
+from ..._egress import tls
 from ..._egress.dialing import Dialer
 from ..._egress.gate import Gate
 from ..._errors import EngineError
@@ -43,6 +44,8 @@ _REMEDIES = {
     errno.EOPNOTSUPP: "Ask an administrator for `modprobe -a bridge veth`.",
     errno.EROFS: "Inside a container, /proc/sys must be writable.",
 }
+
+tls.context()  # in the worker, so that no gateway has to make its own
 
 
 class GatewayProcess:

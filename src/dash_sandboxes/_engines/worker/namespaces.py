@@ -6,7 +6,6 @@ hosts and listen on published ports. A socket stays in the namespace in which it
 
 import asyncio
 import contextlib
-import ctypes
 import os
 import socket
 from collections.abc import Callable, Iterator, Mapping
@@ -15,16 +14,12 @@ from pathlib import Path
 from typing import Self, TypeVar
 
 from ..._runtime.once import per_process
+from .libc import call_libc
 
 T = TypeVar("T")
 
 _CLONE_NEWNET = 0x40000000
 _visitor = per_process(lambda: ThreadPoolExecutor(1, "namespaces"))
-
-
-def _call(function: str, *arguments: int) -> None:
-    if getattr(ctypes.CDLL(None, use_errno=True), function)(*arguments):
-        raise OSError(ctypes.get_errno(), f"{function}: {os.strerror(ctypes.get_errno())}")
 
 
 async def _on_thread(work: Callable[[], T]) -> T:
@@ -43,7 +38,7 @@ class Namespace:
         """A new one inherits the host's settings, so name all that matter."""
 
         def make() -> int:
-            _call("unshare", _CLONE_NEWNET)
+            call_libc("unshare", _CLONE_NEWNET)
             for name, value in sysctls.items():
                 _set(name, value)
             return os.open("/proc/thread-self/ns/net", os.O_RDONLY)
@@ -52,7 +47,7 @@ class Namespace:
 
     async def run(self, work: Callable[[], T]) -> T:
         def inside() -> T:
-            _call("setns", self.descriptor, _CLONE_NEWNET)
+            call_libc("setns", self.descriptor, _CLONE_NEWNET)
             return work()
 
         return await _on_thread(inside)

@@ -6,18 +6,9 @@ from dataclasses import dataclass, field
 from ..._model import reach
 from ..._model.project import Project, Service
 from ..._runtime.logs import not_enforced
+from .launcher import Launcher
 from .layout import Layout, lay_out
 from .uplinks import require_uplink
-
-
-@dataclass(frozen=True)
-class Launcher:
-    """How a program comes to be root of the user namespace that an engine's containers are in."""
-
-    prefix: tuple[str, ...] = ()
-    env: tuple[tuple[str, str], ...] = field(default=(), repr=False)
-    # For when it cannot start.
-    remedy: str | None = None
 
 
 def proxies_for(project: Project) -> dict[str, str]:

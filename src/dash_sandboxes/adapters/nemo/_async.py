@@ -8,7 +8,7 @@ from nemo_evaluator.sandbox.base import VolumeMount
 
 from ..._errors import ConfigError
 from ..._loading.resolve import Resolved, resolve
-from ..._model.configs import PodmanConfig
+from ..._model.configs import ContainerConfig, PodmanConfig
 from ..._model.project import Build, Mount
 from ._base import BaseSandbox
 
@@ -95,7 +95,7 @@ class AsyncPodmanSandbox(BaseSandbox):
     async def __aexit__(self, *exc: object) -> None:
         await self.stop()
 
-    def _resolve(self, config: PodmanConfig) -> Resolved:
+    def _resolve(self, config: ContainerConfig) -> Resolved:
         script = self._spec.entrypoint
         project = resolve(config).project.with_default_service(
             build=self._build,

@@ -9,14 +9,14 @@ from nemo_evaluator.sandbox import OutsideEndpoint as NemoEndpoint
 
 from ..._errors import ConfigError, EndpointError, NotRunningError
 from ..._loading.resolve import Resolved, resolve
-from ..._model.configs import OutsideEndpoint, PodmanConfig, Variables
+from ..._model.configs import ContainerConfig, OutsideEndpoint, Variables
 from .._box import HarnessBox
 
 
 class BaseSandbox:
     """Each `start` after a `stop` makes a new container."""
 
-    def __init__(self, config: PodmanConfig) -> None:
+    def __init__(self, config: ContainerConfig) -> None:
         self._config = config
         self._box: HarnessBox | None = None
         self._endpoints: tuple[OutsideEndpoint, ...] = ()
@@ -64,8 +64,8 @@ class BaseSandbox:
         if self._box:
             await self._box.sandbox.stop()
 
-    def _resolve(self, config: PodmanConfig) -> Resolved:
-        return resolve(config)
+    def _resolve(self, config: ContainerConfig) -> Resolved:
+        return resolve(config, type(config))
 
     def _started(self) -> HarnessBox:
         if self._box is None:
@@ -84,7 +84,9 @@ def _is_remote(url: str) -> bool:
     return host not in (None, "localhost")
 
 
-def _with_endpoints(config: PodmanConfig, endpoints: Sequence[OutsideEndpoint]) -> PodmanConfig:
+def _with_endpoints(
+    config: ContainerConfig, endpoints: Sequence[OutsideEndpoint]
+) -> ContainerConfig:
     if config.network == "host":  # where the host's URLs work as they are
         urls = {endpoint.env_var: endpoint.url for endpoint in endpoints}
         return config.model_copy(update={"env": Variables({**config.env, **urls})})

@@ -1,13 +1,13 @@
 """The synchronous `Sandbox` protocol of NeMo Evaluator 0.2.8."""
 
 from pathlib import Path
-from typing import Self, cast
+from typing import Self
 
 from nemo_evaluator.sandbox import ExecResult, OutsideEndpoint
 
 from ..._errors import ConfigError
 from ..._loading.resolve import as_config
-from ..._model.configs import BaseConfig, PodmanConfig
+from ..._model.configs import BaseConfig, OciConfig, PodmanConfig
 from ..._runtime.loop import call_sync
 from ._base import BaseSandbox
 
@@ -15,18 +15,19 @@ _TIMED_OUT = 124
 
 
 class PodmanSandbox(BaseSandbox):
-    """`config` is an image, a Dockerfile, a compose file or a `PodmanConfig`.
+    """`config` is an image, a Dockerfile, a compose file, a `PodmanConfig` or an `OciConfig`.
 
     As with NeMo's own backend, entering the context does not start it; leaving stops it.
     """
 
-    def __init__(self, config: str | Path | PodmanConfig | None = None) -> None:
-        if isinstance(config, BaseConfig) and not isinstance(config, PodmanConfig):
+    def __init__(self, config: str | Path | PodmanConfig | OciConfig | None = None) -> None:
+        if isinstance(config, BaseConfig) and not isinstance(config, PodmanConfig | OciConfig):
             raise ConfigError(
                 f"This adapter runs on Podman, and was given a {type(config).__name__}.",
-                remedy="Give a PodmanConfig.",
+                remedy="Give a PodmanConfig or an OciConfig.",
             )
-        super().__init__(cast(PodmanConfig, as_config(config, PodmanConfig)))
+        kind = OciConfig if isinstance(config, OciConfig) else PodmanConfig
+        super().__init__(as_config(config, kind))
 
     def start(
         self, *, force_build: bool = False, outside_endpoints: list[OutsideEndpoint] | None = None

@@ -7,6 +7,7 @@ import json
 import os
 import re
 import shutil
+import socket
 import subprocess
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -15,26 +16,29 @@ from typing import Any
 from ...._errors import EngineError, host_errors
 from ...._model.engine import LOGIN_SHELL, Progress, Stream
 from ...._runtime import reaper
-from ...._runtime.logs import warn_once
 from ...._runtime.processes import Result
 from ...._runtime.redact import redact
 from ...._runtime.spawning import socket_pair
 from ...._runtime.tasks import shielded
 from .address import StoreAddress
-from .failures import DOCTOR, Cause, Failure, command_error, failure_or_raise, fault_of_stream
+from .failures import (
+    DOCTOR,
+    Cause,
+    Failure,
+    as_it_joined,
+    command_error,
+    failure_or_raise,
+    fault_of_stream,
+)
 from .in_flight import MARK, is_builder_of, settle
 from .runner import Runner
 
+# Without --passwd, Podman adds an unknown user to the image's /etc/passwd.
+_RUN: Sequence[str] = ("run", "--detach", "--passwd=false")
 _LOG_LINES = 30
 _LOG_SECONDS = 60.0
 _CLIENT_EXIT_WAIT = 5.0
 _EVENTS_SECONDS = 10.0
-# What is said when the runtime's new process is killed inside, before it has become our guest.
-_KILLED_AS_IT_JOINED = re.compile(
-    "setns process: (exit status 1|signal: )|init-p: (broken pipe|connection reset)"
-    "|error adding pid .*no such process|container process is already dead"
-    "|(write|read) (to |from )?(the )?sync (socket|pipe)|no logs from conmon"
-)
 
 
 class Podman(Runner):
@@ -67,6 +71,16 @@ class Podman(Runner):
         command = {"container": forced, "image": ["rmi"]}.get(kind, [kind, "rm"])
         await self._run(*command, *names, repeatable=True)
 
+    async def inspect_volumes(self, names: Sequence[str]) -> Any:
+        return await self._query("volume", "inspect", "--", *names)
+
+    async def vfs_folder(self, kind: str, name: str, *, rootless: bool) -> str:
+        """Of an image or a container. That driver mounts nothing, so the folder stays as it is."""
+        inside = ("unshare", *(self.address or StoreAddress.current()).argv) if rootless else ()
+        folder = (await self._run(*inside, kind, "mount", name)).stdout.strip()
+        await self._run(*inside, kind, "unmount", name)
+        return folder
+
     async def gateway(self, network: str) -> str:
         (details,) = await self._query("network", "inspect", network)
         return str(details["subnets"][0]["gateway"])
@@ -77,9 +91,34 @@ class Podman(Runner):
         self, image: str, flags: Sequence[str], stdin: bytes | None, *, start: bool
     ) -> str:
         """Gives its id."""
-        # Without --passwd, Podman adds an unknown user to the image's /etc/passwd.
-        command = ["run", "--detach", "--passwd=false"] if start else ["create"]
+        command = _RUN if start else ("create",)
         return (await self._run(*command, *flags, image, input=stdin, timeout=None)).stdout.strip()
+
+    async def run_with_socket(
+        self, image: str, flags: Sequence[str], stdin: bytes | None, passed: socket.socket
+    ) -> str:
+        """Its first process gets `passed` as descriptor 3. Gives its id."""
+        args = (*_RUN, "--preserve-fds=1", *flags, image)
+        result = await self._run(*args, input=stdin, timeout=None, fd3=passed.fileno())
+        return "".join(re.findall("(?m)^[0-9a-f]{64}$", result.stderr)[-1:])
+
+    async def run_once(self, image: str, flags: Sequence[str], command: Sequence[str]) -> None:
+        """As root and with no network, in a container that is then removed."""
+        plain = ("--rm", "--pull=never", "--network=none", "--user=0", "--workdir=/")
+        entrypoint = f"--entrypoint={json.dumps(command)}"
+        await self._run("run", *plain, entrypoint, *flags, image, timeout=None)
+
+    async def pause(self, container: str) -> None:
+        """One that has stopped is still enough."""
+        await self._unless_in_other_state("pause", container)
+
+    async def unpause(self, container: str) -> None:
+        await self._unless_in_other_state("unpause", container)
+
+    async def _unless_in_other_state(self, verb: str, container: str) -> None:
+        result = await self._run(verb, container, check=False, repeatable=True)
+        if not result.ok and Cause.WRONG_STATE not in Failure.of(result).causes:
+            raise command_error([verb], result)
 
     async def start(self, container: str) -> None:
         await self._run("start", container, timeout=None)
@@ -161,10 +200,7 @@ class Podman(Runner):
                 if not await client.exits_within(_CLIENT_EXIT_WAIT):
                     return ""
                 fault = fault_of_stream(await client.result(), user, direct=direct)
-                if not _KILLED_AS_IT_JOINED.search(fault):
-                    return fault
-                warn_once(f"A new process died as it joined {container}: {fault}")
-                return ""
+                return as_it_joined(container, fault)
             finally:
                 await client.end()
 
@@ -184,11 +220,13 @@ class Podman(Runner):
             raise command_error(["image", "inspect"], result)
         return found
 
-    async def commit(self, container: str, image: str, changes: list[str], *, pause: bool) -> str:
+    async def commit(
+        self, container: str, image: str, changes: list[str], *, pause: bool, squash: bool
+    ) -> str:
         """Gives the new image's id."""
         # Docker's format also records the container's settings, values and all.
         flags = ["--quiet", "--format=oci", f"--pause={str(pause).lower()}"]
-        flags += [f"--change={change}" for change in changes]
+        flags += [f"--change={change}" for change in changes] + ["--squash"] * squash
         ticket = StoreAddress.current().watch()
         try:
             result = await self._run("commit", *flags, container, image, timeout=None)

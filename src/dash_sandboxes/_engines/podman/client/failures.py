@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from ...._errors import EngineError, unknown_user
+from ...._errors import EngineError, StartupError, unknown_user
+from ...._runtime.logs import warn_once
 from ...._runtime.processes import Result
 from ...._runtime.redact import redact
 
@@ -16,7 +17,14 @@ NEEDS_A_LOGIN = (
     "/run/user, which is gone. Run `loginctl enable-linger` on this machine, or give the job a "
     "store of its own, as the manual's Troubleshooting page shows."
 )
+TUN_FIX = "Ask an administrator for `modprobe tun` and `chmod 666 /dev/net/tun`."
 _KILLED = range(128 + 1, 128 + 65)
+# What is said when the runtime's new process is killed inside, before it has become our guest.
+_KILLED_AS_IT_JOINED = re.compile(
+    "setns process: (exit status 1|signal: )|init-p: (broken pipe|connection reset)"
+    "|error adding pid .*no such process|container process is already dead"
+    "|(write|read) (to |from )?(the )?sync (socket|pipe)|no logs from conmon"
+)
 
 
 class Cause(enum.Enum):
@@ -26,6 +34,7 @@ class Cause(enum.Enum):
     NO_PAUSE_FOLDER = "pause.pid: no such file"
     ALREADY_EXISTS = "already exists"
     NO_CONTAINER = "no such container|already been removed"
+    WRONG_STATE = "state improper"
     NO_IMAGE = "(image|layer) not known|no such (image|object)"
     IMAGE_IN_USE = "image is in use|image used by"
     # A failure of the way to a registry, as opposed to its answer.
@@ -50,6 +59,40 @@ class Cause(enum.Enum):
     NO_LABELS = "setxattr.*operation not supported"
     NO_SUCH_CPUS = "requested CPUs are not available"
 
+
+_ONE_AT_A_TIME = "Samples cannot share it: remove it, or run with --max-sandboxes 1."
+_REMEDIES = {
+    Cause.PORT_TAKEN: f"A published host port is taken. {_ONE_AT_A_TIME}",
+    Cause.SUBNET_TAKEN: f"A fixed subnet is taken. {_ONE_AT_A_TIME}",
+    Cause.NO_IMAGE: "Its image was removed from Podman's store meanwhile. Run again.",
+    Cause.NO_EXECUTABLE: "Check the service's `command` and `entrypoint`.",
+    Cause.UNKNOWN_USER: "Check the service's `user` against the image's /etc/passwd.",
+    Cause.UNKNOWN_DEVICE: "`nvidia-ctk cdi list` shows the devices that this host has.",
+    Cause.ULIMIT_TOO_HIGH: (
+        "Lower the service's `ulimits`, and name `nofile` and `nproc` among them."
+    ),
+    Cause.NO_SESSION_FOLDER: NEEDS_A_LOGIN,
+    Cause.PRIVILEGED_PORT: (
+        "Rootless Podman cannot publish a low port on the host. Remove `ports`, which services "
+        "do not need to reach each other, or give a host port of 1024 or more. An administrator "
+        "can also lower the sysctl net.ipv4.ip_unprivileged_port_start."
+    ),
+    Cause.NO_KEYS_LEFT: (
+        "The account has run out of kernel keys, not of disk. Lower --max-sandboxes, or ask an "
+        "administrator to raise the sysctls kernel.keys.maxkeys and kernel.keys.maxbytes."
+    ),
+    Cause.NO_TUN_DEVICE: TUN_FIX,
+    Cause.STALE_NAMES: (
+        "The name server still lists the networks of containers that were killed, as at the end "
+        "of a job. Remove those with `dash-sandboxes clean` or `podman rm`, and run again."
+    ),
+    Cause.NO_LABELS: (
+        "That file system cannot hold SELinux labels. Remove `z` or `Z` from the mount, or move "
+        "the files to a local disk."
+    ),
+    Cause.NO_SUCH_CPUS: "Change the service's `cpuset` to CPUs that this host has.",
+    Cause.WRONG_ARCHITECTURE: "The image is for another architecture; install qemu-user-static.",
+}
 
 # Podman warns of these two in passing, and may then fail for another reason.
 _ALSO_IN_WARNINGS = (Cause.NETWORK_FAULT, Cause.NO_SUBORDINATE_IDS)
@@ -85,6 +128,27 @@ def command_error(args: Sequence[str], result: Result) -> EngineError:
     error = EngineError(f"`podman {command}` failed: {failure.reason}", remedy=remedy)
     error._failure = failure
     return error
+
+
+def remedy_for(said: str, otherwise: str = DOCTOR) -> str:
+    """For a start that failed with these words, of Podman's or of a runtime's."""
+    causes = Failure.of(Result(1, "", said)).causes
+    return next((remedy for cause, remedy in _REMEDIES.items() if cause in causes), otherwise)
+
+
+def missing_volume(name: str) -> StartupError:
+    return StartupError(
+        f"The external volume {name} does not exist.",
+        remedy=f"Make it with `podman volume create {name}`.",
+    )
+
+
+def as_it_joined(container: str, fault: str) -> str:
+    """The fault of a guest's start, or "" if the runtime did its part."""
+    if not _KILLED_AS_IT_JOINED.search(fault):
+        return fault
+    warn_once(f"A new process died as it joined {container}: {fault}")
+    return ""
 
 
 def failure_or_raise(error: EngineError) -> Failure:

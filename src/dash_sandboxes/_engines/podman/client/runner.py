@@ -43,16 +43,18 @@ class Runner:
         input: bytes | None = None,
         timeout: float | None = 600,
         repeatable: bool = False,
+        fd3: int | None = None,
     ) -> Result:
         """Run a short command. With `check`, a failure is an `EngineError`.
 
         A cancellation gives it time to finish, since a podman that is killed leaves half-made
-        things. A `repeatable` one is tried again after a fault that passes.
+        things. A `repeatable` one is tried again after a fault that passes. With `fd3`, all that it
+        prints is in `stderr`.
         """
         for pause in (0.1, 0.5, 2.0, None):
             async with _slots(asyncio.get_running_loop()):
                 with _as_stdin(input, is_archive="-" in args) as options:
-                    attempt = self._run_at_once(*args, timeout=timeout, **options)
+                    attempt = self._run_at_once(*args, timeout=timeout, fd3=fd3, **options)
                     result = await shielded(attempt, grace=_CANCELLED_GRACE)
             if result.ok:
                 return result
@@ -64,10 +66,16 @@ class Runner:
         return result
 
     async def _run_at_once(
-        self, *args: str, env: Mapping[str, str] | None = None, **options: Any
+        self,
+        *args: str,
+        env: Mapping[str, str] | None = None,
+        fd3: int | None = None,
+        **options: Any,
     ) -> Result:
         """For a command that may be long, and that a cancellation may end."""
         argv, place = self._invocation(args, env)
+        if fd3 is not None:
+            options |= {"stdout": fd3, "wrapper": _with_redirections("3>&1 1>&2")}
         try:
             return await run_process(*argv, label="Podman", **place, **options)
         except EngineError as error:
@@ -77,8 +85,7 @@ class Runner:
         """For a command that outlasts the call. The caller ends it."""
         argv, place = self._invocation(args, None)
         if stdin_as_fd3:
-            # Python can choose a child's descriptors only in a hook that is unsafe with threads.
-            argv = ["/bin/sh", "-c", 'exec "$@" 3<&0 </dev/null', "sh", *argv]
+            argv = [*_with_redirections("3<&0 </dev/null"), *argv]
         with contextlib.ExitStack() as stack:
             stack.enter_context(trace("Podman", shlex.join(["podman", *args])))
             child = await Child.start(argv, **place, **streams)
@@ -96,6 +103,11 @@ class Runner:
             # That folder needs a reaper, which someone who only looks should not start.
             "cwd": (self.cwd or reaper.temp_dir()) if args[0] in _START_A_MONITOR else "/",
         }
+
+
+def _with_redirections(redirections: str) -> list[str]:
+    """Python can choose a child's descriptors only in a hook that is unsafe with threads."""
+    return ["/bin/sh", "-c", f'exec "$@" {redirections}', "sh"]
 
 
 @contextlib.contextmanager

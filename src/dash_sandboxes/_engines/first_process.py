@@ -1,0 +1,63 @@
+"""A container's first process where that is our init, and the guest that it can start at once."""
+
+import socket
+
+from .._errors import host_errors
+from .._guest import GUEST_PATH, KILLED_INSIDE
+from .._model.engine import Stream
+from .._model.images import Image
+from .._model.plan import ContainerSpec
+from .._runtime.spawning import socket_pair
+
+KILLED = 137
+
+
+def argv_of(spec: ContainerSpec[Image]) -> tuple[str, ...]:
+    if not spec.argv:
+        return (GUEST_PATH, "init")
+    return (GUEST_PATH, "init", "--", *spec.argv) if spec.service.init else spec.argv
+
+
+def is_our_init(spec: ContainerSpec[Image]) -> bool:
+    """As PID 1."""
+    return bool(spec.service.init or not spec.argv) and spec.service.pid in (None, "private")
+
+
+def exit_code(spec: ContainerSpec[Image], code: int) -> int:
+    """As Docker would show it."""
+    return KILLED if code == KILLED_INSIDE and is_our_init(spec) else code
+
+
+def can_start_guest(spec: ContainerSpec[Image]) -> bool:
+    """A task's own program might change the accounts, or kill a guest, before we have met it."""
+    return is_our_init(spec) and spec.runs_nothing
+
+
+class FirstGuest:
+    """Our init starts a guest on the socket that it finds waiting in its descriptor 3.
+
+    An engine's helpers may inherit that descriptor, and would hide the guest's end if it were the
+    channel itself.
+    """
+
+    def __init__(self) -> None:
+        ours, theirs = socket_pair()
+        self._ours: socket.socket | None = ours
+        with theirs:
+            sender, self.carrier = socket_pair()
+            with sender, host_errors("open a channel"):
+                socket.send_fds(sender, [b"\0"], [theirs.fileno()])
+
+    def take(self) -> Stream | None:
+        """Only the first to ask gets it."""
+        ours, self._ours = self._ours, None
+        return Stream(socket=ours, finish=_nothing_said, direct=True) if ours else None
+
+    def close(self) -> None:
+        self.carrier.close()
+        if stream := self.take():
+            stream.socket.close()
+
+
+async def _nothing_said() -> str:
+    return ""

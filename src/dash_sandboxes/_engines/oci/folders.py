@@ -1,0 +1,103 @@
+"""A sandbox's files, which lie in Podman's store, and what can be told from them.
+
+    HOME/NAME@RUN/sandbox.json       its labels
+                  volumes/KEY
+                  ID/launch.json     how to run that container
+                  ID/upper           its writable layer
+
+A link in the user's state folder leads to each HOME, so that a listing needs no Podman.
+"""
+
+import contextlib
+import hashlib
+import json
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+from ..._errors import EngineError
+from ..._runtime.paths import read_if_there, state_dir
+from ..labels import Record
+
+FORMAT = 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class Launch:
+    # The command before its subcommand, and the folder of its state.
+    runtime: list[str]
+    runtime_root: str
+    run_flags: list[str]
+    # The image's folders, the top one first.
+    layers: list[str]
+    is_rootless: bool
+    # The runtime's config, but for what depends on the image's account files.
+    config: dict[str, Any] = field(repr=False)
+    user: str
+    group_add: list[str]
+    owns_working_dir: bool
+    keeps_stdin_open: bool
+    # The folders of the volumes that get the image's files if they are empty, by target.
+    to_fill: dict[str, str]
+    # The ids to which files in the container's folder are to belong, by name.
+    owners: dict[str, list[int]]
+
+    def write(self, container: Path) -> None:
+        (container / "launch.json").write_text(json.dumps({"format": FORMAT, **vars(self)}))
+
+    @classmethod
+    def read(cls, container: Path) -> Self:
+        try:
+            stored = json.loads((container / "launch.json").read_bytes())
+            if stored.pop("format") == FORMAT:
+                return cls(**stored)
+        except (OSError, ValueError, LookupError, TypeError):
+            pass
+        raise EngineError(
+            f"The files in {container} are gone, or were made by a later version of dash-sandboxes."
+        )
+
+    def command(self, *arguments: str) -> list[str]:
+        return [*self.runtime, f"--root={self.runtime_root}", *arguments]
+
+
+def record_in(sandbox: Path) -> Record:
+    return Record(sandbox / "sandbox.json")
+
+
+def is_kept(sandbox: Path) -> bool:
+    return any(each.labels.get("keep") for each in record_in(sandbox).read(""))
+
+
+def containers_in(sandbox: Path) -> list[Path]:
+    """Each is named by its id."""
+    return [launch.parent for launch in sandbox.glob("*/launch.json")]
+
+
+def first_pid(container: Path) -> int | None:
+    """None once that process has begun to exit."""
+    pid = read_if_there(container / "pid").strip()
+    return int(pid) if pid.isdigit() and is_in(container, int(pid)) else None
+
+
+def is_in(container: Path, pid: int) -> bool:
+    return container.name in read_if_there(f"/proc/{pid}/mountinfo")
+
+
+def _links() -> Path:
+    """One folder a machine, since a cluster's nodes share their homes."""
+    return state_dir(f"oci-{os.uname().nodename}")
+
+
+def make_known(home: Path) -> None:
+    with contextlib.suppress(FileExistsError):
+        (_links() / hashlib.sha256(bytes(home)).hexdigest()[:24]).symlink_to(home)
+
+
+def sandbox_folders() -> list[Path]:
+    found: list[Path] = []
+    for link in _links().iterdir():
+        with contextlib.suppress(OSError):  # its store may be gone
+            found += link.readlink().glob("*@*")
+    return found

@@ -1,0 +1,79 @@
+"""What `prepare` works out for a project: all that is the same for each of its samples."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from ..._errors import EngineError, UnsupportedError
+from ..._model import reach
+from ..._model.engine import BuildMode, Progress
+from ..._model.plan import ContainerSpec, Plan, specify
+from ..._model.project import Project
+from ..._model.volumes import name_volumes
+from .. import rlimits
+from ..host_files import require_mount_sources
+from ..podman import bind_access, networks
+from ..podman.client import Podman, failure_or_raise
+from ..podman.client.failures import missing_volume
+from ..podman.image_store import ImageStore
+from ..podman.images import PodmanImage
+from ..podman.launcher import launcher_of
+from ..worker.launcher import Launcher
+from ..worker.planning import OwnNetworks, plan_networks
+from ..worker.process import worker_of
+from . import bundle, layers, runtimes
+from .bundle import Blueprint
+from .inventory import DOCTOR
+from .unsupported import require_support
+
+
+@dataclass(frozen=True)
+class OciPlan(Plan[PodmanImage]):
+    """In its `project`, every volume has a key."""
+
+    blueprints: Mapping[str, Blueprint]
+    launcher: Launcher
+    own_networks: OwnNetworks | None
+    external_volumes: Mapping[str, Path]
+
+
+async def make_plan(
+    project: Project, store: ImageStore, runtime: str | None, build: BuildMode, progress: Progress
+) -> OciPlan:
+    """Whatever can be refused without an image is refused before any is built or pulled."""
+    host, services = store.host, project.services.values()
+    require_support(project)
+    chosen = {each.name: runtimes.choose(each.runtime or runtime, host) for each in services}
+    launcher = replace(launcher_of(host.rootless), remedy=DOCTOR)
+    members = [each for each in services if reach.attachments(each)]
+    ours = plan_networks(project, members, launcher) if members else None
+    for service in services:
+        require_mount_sources(ContainerSpec(service, PodmanImage()))
+        rlimits.warn_of_inherited(service.ulimits)
+        networks.warn_of_unused_hosts(service)
+
+    await worker_of(launcher)  # so that it gets ready while we look for the images
+    images = await store.images_of(project, build, runtime, progress)
+    project = name_volumes(project, images).project
+    specs, blueprints = specify(project, images), {}
+    for name, spec in specs.items():
+        await bind_access.warn(spec, host)
+        folders = await layers.folders_of(spec.image, host)
+        blueprints[name] = bundle.draw(spec, folders, chosen[name], host)
+    named = {key: volume.external for key, volume in project.volumes.items() if volume.external}
+    external = {key: await _folder_of_volume(name) for key, name in named.items()}
+    return OciPlan(project, specs, blueprints, launcher, ours, external)
+
+
+async def _folder_of_volume(name: str) -> Path:
+    try:
+        (volume,) = await Podman().inspect_volumes([name])
+    except EngineError as error:
+        failure_or_raise(error)
+        raise missing_volume(name) from error
+    if volume.get("Options") or volume.get("Driver") != "local":  # only Podman would mount it
+        raise UnsupportedError(
+            f"The oci provider cannot use the volume {name}, which has a driver or options.",
+            remedy="Mount its folder instead, or use the podman provider.",
+        )
+    return Path(volume["Mountpoint"])

@@ -1,0 +1,62 @@
+"""Holds a container's processes still with signals, where it has no cgroup to freeze."""
+
+import asyncio
+import contextlib
+import os
+import signal
+import time
+from collections.abc import AsyncIterator
+from pathlib import Path
+
+from .._errors import host_errors
+from .._runtime.tasks import shielded
+
+# One that waits for a disk stops only when that is done, and an agent can keep waking others.
+_STOPPING_SECONDS = 2.0
+_STILL = "TtZX"
+
+
+@contextlib.asynccontextmanager
+async def stopped(first_pid: int | None) -> AsyncIterator[None]:
+    """All that are in the pid namespace whose PID 1 this is. With None, it has ended."""
+    held: dict[int, int] = {}
+    try:
+        if first_pid:
+            with host_errors("pause the sandbox"):
+                await shielded(asyncio.to_thread(_stop_all, first_pid, held))
+        yield
+    finally:
+        # Children first, so that no shell wakes to find its job stopped.
+        for process in reversed(held.values()):
+            with contextlib.suppress(OSError):
+                signal.pidfd_send_signal(process, signal.SIGCONT)
+            os.close(process)
+
+
+def _stop_all(first_pid: int, held: dict[int, int]) -> None:
+    """`held` gets a descriptor for each that we stop, by its pid inside, parents first."""
+    proc, deadline = Path(f"/proc/{first_pid}/root/proc"), time.monotonic() + _STOPPING_SECONDS
+    with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+        # That folder is the container's, and only its own /proc shows no process of others'.
+        shown, its, ours = (
+            (each / "ns/pid").readlink()
+            for each in (proc / "1", Path(f"/proc/{first_pid}"), Path("/proc/self"))
+        )
+        while shown == its != ours and time.monotonic() < deadline and (moving := _moving(proc)):
+            for pid in moving:
+                with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+                    if pid not in held:
+                        held[pid] = os.open(proc / str(pid), os.O_RDONLY | os.O_DIRECTORY)
+                    signal.pidfd_send_signal(held[pid], signal.SIGSTOP)
+            time.sleep(0.0002)
+
+
+def _moving(proc: Path) -> list[int]:
+    """The oldest first."""
+    found = []
+    for entry in proc.glob("[0-9]*"):
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            fields = (entry / "stat").read_text(errors="replace").rpartition(")")[2].split()
+            if fields[0] not in _STILL:
+                found.append((int(fields[19]), int(entry.name)))
+    return [pid for _, pid in sorted(found)]

@@ -1,0 +1,100 @@
+"""What a fork is made of on Podman: an image of each container, and a copy of each volume."""
+
+import contextlib
+import secrets
+from collections.abc import Mapping, Sequence
+
+from ..._errors import EngineError, SandboxError, UnsupportedError
+from ..._model.engine import Identity
+from ..._runtime.logs import logger
+from ..._runtime.processes import run_process
+from ..._runtime.tasks import finish_all
+from .. import copying
+from .client import Podman, failure_or_raise
+from .container import PodmanContainer
+from .host import Host
+from .image_store import ImageStore
+from .inventory import label_flags, stored_labels
+from .launcher import launcher_of
+
+_COPIER = ".copier"
+
+
+class ForkImages:
+    """Those of one moment. They go with the last fork that runs on them."""
+
+    def __init__(self, store: ImageStore) -> None:
+        self.by_service: dict[str, str] = {}
+        self.users: set[str] = set()
+        self._store, self._names = store, list[str]()
+
+    async def add(self, container: PodmanContainer, *, is_paused: bool) -> None:
+        name = f"fork-{secrets.token_hex(8)}"
+        saved = await container.snapshot(name, temporary=True, is_paused=is_paused)
+        self._names.append(name)
+        self.by_service[container.spec.service.name] = saved.image
+
+    async def leave(self, user: str) -> None:
+        self.users.discard(user)
+        while self._names and not self.users:
+            try:
+                await self._store.snapshots.delete(self._names.pop())
+            except SandboxError as error:  # it is removed when this process ends
+                logger.debug("%s", error)
+
+
+async def anonymous_volume(container: str, target: str) -> str | None:
+    """Its name. A Podman whose settings ignore an image's VOLUMEs has made none."""
+    mounts = (await Podman().inspect(container) or {}).get("Mounts") or ()
+    return next((m.get("Name") for m in mounts if m["Destination"].rstrip("/") == target), None)
+
+
+async def save(
+    containers: Sequence[PodmanContainer], images: ForkImages, volumes: "VolumeCopier"
+) -> None:
+    """All at one moment. A lone commit pauses its container by itself, with fewer processes."""
+    is_lone = len(containers) == 1 and not volumes.sources
+    async with contextlib.AsyncExitStack() as pauses:
+        for container in () if is_lone else containers:
+            await pauses.enter_async_context(container.paused())
+        await finish_all(
+            *(images.add(each, is_paused=not is_lone) for each in containers), volumes.copy()
+        )
+
+
+class VolumeCopier:
+    def __init__(self, host: Host, sources: Mapping[str, str], image: str, fork: Identity) -> None:
+        """`sources` has, by the name of each of the fork's volumes, that of its original."""
+        self.sources = sources
+        self._host, self._image, self._fork = host, image, fork
+
+    async def copy(self) -> None:
+        for target, source in self.sources.items():
+            await (self._on_server if self._host.remote else self._here)(source, target)
+
+    async def _here(self, source: str, target: str) -> None:
+        launcher = launcher_of(self._host.rootless)
+        volumes = await Podman().inspect_volumes([source, target])
+        command = copying.copy_command(*(each["Mountpoint"] for each in volumes))
+        done = await run_process(
+            *launcher.prefix, *command, env=launcher.environment, timeout=None, ends_with_us=True
+        )
+        if not done.ok:
+            problem = f"Could not copy the volume {source}: {done.error_text}"
+            raise EngineError(problem, remedy=copying.REMEDY)
+
+    async def _on_server(self, source: str, target: str) -> None:
+        """We can run nothing there but a container, and `podman cp` would lose the owners."""
+        flags = [
+            f"--name={self._fork.name}-{_COPIER}",
+            *label_flags(stored_labels(self._fork, _COPIER)),
+            *(f"--volume={source}:/from:ro,nocopy", f"--volume={target}:/to:nocopy"),
+        ]
+        try:
+            await Podman().run_once(self._image, flags, ["cp", "-a", "/from/.", "/to"])
+        except EngineError as error:
+            raise UnsupportedError(
+                f"A remote Podman copies a fork's volumes with the image's `cp`, which failed: "
+                f"{failure_or_raise(error).reason}",
+                remedy="Use an image that has `cp`, or run on the server itself.",
+            ) from error

@@ -1,0 +1,12 @@
+"""How a program becomes root of the user namespace that Podman's containers and files are in."""
+
+from ..worker.launcher import Launcher
+from .client import DOCTOR, StoreAddress, login
+
+
+def launcher_of(rootless: bool) -> Launcher:
+    if not rootless:
+        return Launcher(remedy=DOCTOR)
+    store = StoreAddress.current()
+    prefix = (*login.command_prefix(), *store.argv, "unshare")
+    return Launcher(prefix, (*store.env.items(), ("PODMAN_IGNORE_CGROUPSV1_WARNING", "1")), DOCTOR)
