@@ -13,6 +13,7 @@ import dash_sandboxes
 from dash_sandboxes import (
     ApptainerConfig,
     BridgeConfig,
+    OciConfig,
     PodmanConfig,
     SlurmConfig,
     SyncSandbox,
@@ -29,9 +30,11 @@ from tests.support.provider import one_sample
 PAGE = support.ROOT / "docs" / "clusters.md"
 ENGINES = {
     "`podman`": PodmanConfig,
+    "`oci`": OciConfig,
     "`apptainer`": ApptainerConfig,
     "`slurm` with Apptainer": SlurmConfig,
     "`slurm` with Podman": functools.partial(SlurmConfig, engine="podman"),
+    "`slurm` with `oci`": functools.partial(SlurmConfig, engine="oci"),
 }
 
 
@@ -77,8 +80,9 @@ def abilities(config, make_config, folder):
     """`make_config` is None for a provider that starts no sandbox of its own."""
     with SyncSandbox(config) as box:
         container = box._async._running.services["default"].container
-        forks, has_stats = isinstance(container, Snapshotting), isinstance(container, Measurable)
-        assert works(lambda: box.fork().stop()) == forks
+        saves, has_stats = isinstance(container, Snapshotting), isinstance(container, Measurable)
+        assert works(lambda: box.delete_snapshot(box.snapshot())) == saves
+        forks = works(lambda: box.fork().stop())
         assert works(box.stats) == has_stats
         other_users = works(lambda: as_other_user(box))
         streams = works(lambda: with_streams(box, folder))
@@ -87,7 +91,8 @@ def abilities(config, make_config, folder):
         "Allow-lists": make_config is not None and filters(make_config, config.image),
         "Dockerfiles and `build`": starts_from(make_config, folder / "Dockerfile"),
         "Commands as other users": other_users,
-        "`snapshot` and `fork`": forks,
+        "`fork` and `forks`": forks,
+        "`snapshot`": saves,
         "`stats`": has_stats,
         "`spawn`, `upload` and `download`": streams,
         "A shell for a person (`connection`)": has_shell(config),

@@ -36,7 +36,9 @@ def test_a_compose_files_requests_become_the_jobs(services, expected):
         name: {"image": "localhost/x", "network_mode": "none"} | each
         for name, each in zip(names, services, strict=False)
     }
-    resources = request.resources_of(resolve({"services": given}, SlurmConfig).project)
+    resources = request.resources_of(
+        resolve({"services": given}, SlurmConfig).project, SlurmConfig()
+    )
     assert (resources.cpus, resources.memory_mib, resources.gpus) == expected
 
 
@@ -85,15 +87,17 @@ def test_the_memory_ceiling_is_the_lowest_above_us(tmp_path, line, folder, file)
 
 
 @pytest.mark.parametrize(("ceiling", "left"), [(192 * MIB, None), (float("inf"), 64 * MIB)])
-def test_apptainer_is_left_only_the_limit_that_slurm_does_not_enforce(monkeypatch, ceiling, left):
+async def test_apptainer_is_left_only_the_limit_that_slurm_does_not_enforce(
+    monkeypatch, ceiling, left
+):
     monkeypatch.setattr(granted, "memory_ceiling", lambda: ceiling)
     service = Service(name="default", limits=Limits(memory=64 * MIB))
-    fitted = granted.fit(service, "apptainer", Resources(cpus=1, memory_mib=192, gpus=0))
+    fitted = await granted.fit(service, "apptainer", Resources(cpus=1, memory_mib=192, gpus=0))
     assert fitted.limits.memory == left
 
 
-def test_podman_gets_the_gpus_that_slurm_granted(monkeypatch):
+async def test_podman_gets_the_gpus_that_slurm_granted(monkeypatch):
     monkeypatch.setenv("SLURM_STEP_GPUS", "2,3")
     service = Service(name="default", gpus=(Gpus(ids=("0", "1")),))
-    fitted = granted.fit(service, "podman", Resources(cpus=1, memory_mib=None, gpus=2))
+    fitted = await granted.fit(service, "podman", Resources(cpus=1, memory_mib=None, gpus=2))
     assert fitted.gpus[0].ids == ("2", "3")

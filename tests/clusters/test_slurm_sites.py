@@ -101,15 +101,17 @@ def test_the_warning_gives_what_the_job_got_where_that_is_enforced(
 ):
     node(cpus, ceiling)
     project = project_of(*services)
-    granted.warn_of_unasked(project.services.values(), request.resources_of(project))
+    granted.warn_of_unasked(project.services.values(), request.resources_of(project, SlurmConfig()))
     assert [f"job to {said}" in message for message in caplog.messages] == [True] * bool(said)
 
 
 @pytest.mark.parametrize(("ceiling", "left"), [(4 * GIB, None), (float("inf"), 64 << 20)])
-def test_a_reservation_is_met_by_a_job_whose_memory_is_its_own(node, ceiling, left):
+async def test_a_reservation_is_met_by_a_job_whose_memory_is_its_own(node, ceiling, left):
     node(2, ceiling)
     project = project_of({"mem_reservation": "64m"})
-    fitted = granted.fit(project.services["default"], "apptainer", request.resources_of(project))
+    fitted = await granted.fit(
+        project.services["default"], "apptainer", request.resources_of(project, SlurmConfig())
+    )
     assert fitted.limits.memory_reservation == left
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import pytest
 
-from dash_sandboxes import ApptainerConfig, PodmanConfig, SlurmConfig
+from dash_sandboxes import ApptainerConfig, OciConfig, PodmanConfig, SlurmConfig
 from tests import support
 
 
@@ -28,6 +28,11 @@ class Engine:
     def provider(self):
         return self.config_type.provider
 
+    @property
+    def launcher(self):
+        """The engine that starts its containers."""
+        return self.fields.get("engine", "apptainer") if self.provider == "slurm" else self.provider
+
 
 # These run as an ordinary user, on the login node of the tests' own cluster.
 CLUSTER = pytest.mark.clusters
@@ -35,6 +40,8 @@ CLUSTER = pytest.mark.clusters
 ENGINES = [
     pytest.param(Engine(PodmanConfig, in_podmans_store), id="podman"),
     pytest.param(Engine(PodmanConfig, in_podmans_store), id="rootless-podman", marks=CLUSTER),
+    pytest.param(Engine(OciConfig, in_podmans_store), id="oci"),
+    pytest.param(Engine(OciConfig, in_podmans_store), id="rootless-oci", marks=CLUSTER),
     pytest.param(Engine(ApptainerConfig, as_an_archive), id="apptainer", marks=CLUSTER),
     pytest.param(Engine(SlurmConfig, as_an_archive), id="slurm", marks=CLUSTER),
     pytest.param(
@@ -42,10 +49,16 @@ ENGINES = [
         id="slurm-podman",
         marks=[CLUSTER, pytest.mark.slow],
     ),
+    pytest.param(
+        Engine(SlurmConfig, in_podmans_store, {"engine": "oci", "per_job": 4}),
+        id="slurm-oci",
+        marks=[CLUSTER, pytest.mark.slow],
+    ),
 ]
 
 # The virtual machine runs these as an ordinary user, and has no Slurm.
 ENGINES_IN_THE_VM = [
     pytest.param(Engine(PodmanConfig, in_podmans_store), id="rootless-podman"),
+    pytest.param(Engine(OciConfig, in_podmans_store), id="rootless-oci"),
     pytest.param(Engine(ApptainerConfig, as_an_archive), id="apptainer"),
 ]

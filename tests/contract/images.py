@@ -22,6 +22,7 @@ SETTINGS = {
     "entrypoint": {"Entrypoint": recorder("image-entrypoint"), "Cmd": recorder("image-command")},
     "agent": {"User": "agent", "WorkingDir": "/usr", "Env": ["PATH=/bin", "FROM_IMAGE=yes"]},
     "waiting": {"Cmd": ["sleep", "1d"]},
+    "volume": {"Volumes": {"/repo": {}}, "WorkingDir": "/repo"},
     "victim": {"Cmd": ["sh", "-c", VICTIM]},
     "doomed": {"Env": ["PATH=/bin", "TO_BE=deleted"]},
     "foreign": {},

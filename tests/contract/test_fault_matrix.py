@@ -7,14 +7,15 @@ last fault of each sample.
 import json
 import os
 import re
-import shutil
 from pathlib import Path
 
 import pytest
 
+from dash_sandboxes._engines.podman.host import find_program
 from tests import support
 from tests.contract.matrix import draws
 from tests.contract.stores import store  # noqa: F401
+from tests.support import vm
 
 SHORT_DRAW = 10
 # The engine, until a sample's fault makes it fail to start anything more in that container.
@@ -32,18 +33,22 @@ exec {program} "$@"
 @pytest.fixture
 def setting(engine, archive, store, tmp_path, monkeypatch):  # noqa: F811
     (tmp_path / "bin").mkdir()
-    for name in filter(shutil.which, ("podman", "apptainer")):
+    fields, programs = engine.fields, ["podman", "apptainer"]
+    if engine.launcher == "oci":
+        programs = ["crun" if vm.SESSION else "runc"]
+        fields = fields or {"runtime": str(tmp_path / "bin" / programs[0])}
+    for name in filter(find_program, programs):
         wrapper = tmp_path / "bin" / name
-        wrapper.write_text(BREAKABLE.format(folder=tmp_path, program=shutil.which(name)))
+        wrapper.write_text(BREAKABLE.format(folder=tmp_path, program=find_program(name)))
         wrapper.chmod(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path / 'bin'}:{os.environ['PATH']}")
     return {
         "provider": engine.provider,
-        "fields": engine.fields,
+        "fields": fields,
         "image": engine.offer_image(archive("plain")),
         "folder": str(tmp_path),
         "store": str(store),
-        "limits": engine.provider == "podman" and has_limits(),
+        "limits": engine.provider in ("podman", "oci") and has_limits(),
     }
 
 
@@ -55,6 +60,7 @@ def has_limits():
 
 def run_matrix(setting, count, seed, record):
     has = {setting["provider"]} | ({"limits"} if setting["limits"] else set())
+    has |= {"podman's limits"} if has >= {"podman", "limits"} else set()
     has |= {"small disk"} if "small-disk" in setting["store"] else set()
     # Of Apptainer's PID 1, which an older kernel tells only its parent.
     kernel = tuple(map(int, re.findall(r"\d+", os.uname().release)[:2]))

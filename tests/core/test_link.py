@@ -85,26 +85,30 @@ async def test_a_stream_carries_every_byte_each_way_and_then_its_end():
         assert await from_guest.read() == data[::-1]
 
 
-async def test_a_reader_that_has_stopped_holds_up_no_other_stream():
+async def test_a_reader_that_has_stopped_holds_up_only_its_own_writer_and_loses_nothing():
+    flood = os.urandom(16 << 20)
     async with (
         linked() as (host, node),
-        stream(host, 1),
+        stream(host, 1) as (late, _),
         stream(node, 1) as (_, unread),
         stream(host, 2) as (reader, _),
         stream(node, 2) as (_, writer),
     ):
-        unread.write(bytes(16 << 20))
-        await unread.drain()
-        writer.write(b"through")
-        assert await reader.readexactly(7) == b"through"
+        unread.write(flood)
+        for _ in range(300):  # ample for the whole flood to cross, if nothing held it
+            writer.write(b"through")
+            assert await reader.readexactly(7) == b"through"
+        assert unread.transport.get_write_buffer_size() > len(flood) - 16 * link.WINDOW
+        assert await late.readexactly(len(flood)) == flood
 
 
-async def test_a_stream_whose_backlog_is_too_large_ends_alone(monkeypatch):
-    monkeypatch.setattr(link, "_MAX_BACKLOG", 1 << 20)
-    async with linked() as (host, node), stream(host, 1) as (_, _), stream(node, 1) as guest:
-        guest[1].write(bytes(16 << 20))
+async def test_a_stream_that_waits_for_room_ends_with_its_reader():
+    async with linked() as (host, node), stream(node, 1) as guest:
+        async with stream(host, 1):
+            guest[1].write(bytes(16 << 20))
+            await round_trip(node, host)
         with contextlib.suppress(ConnectionError):  # a reset is an end too
-            await guest[0].read()
+            assert await guest[0].read() == b""
         await round_trip(node, host)
 
 

@@ -14,11 +14,15 @@ from dash_sandboxes import Sandbox
 from dash_sandboxes._core.deployed import prepare
 from dash_sandboxes._loading import compose as _compose
 from dash_sandboxes._loading.resolve import Resolved
-from dash_sandboxes._model.configs import PodmanConfig
+from dash_sandboxes._model.configs import OciConfig, PodmanConfig
 from dash_sandboxes._model.project import Build, Project, Service
 from dash_sandboxes._runtime.loop import call
 from tests import support
 from tests.support import vm
+
+# test_hosts.py runs these tests again on other kinds of Podman, and tests/oci many on `oci`.
+KIND = os.environ.get("DASH_TEST_PODMAN", "rootful" if os.geteuid() == 0 else "rootless")
+CONFIG = OciConfig() if os.environ.get("DASH_TEST_PROVIDER") == "oci" else PodmanConfig()
 
 
 def compose(text, folder=None):
@@ -66,12 +70,12 @@ class Sample:
 
 async def prepared(project, build="auto", progress=print):
     """The engine and its plan, as before the first sample."""
-    return await call(prepare(Resolved(PodmanConfig(), project), build, progress))
+    return await call(prepare(Resolved(CONFIG, project), build, progress))
 
 
 @contextlib.asynccontextmanager
 async def running(project, build="auto"):
-    box = Sandbox(Resolved(PodmanConfig(), project))
+    box = Sandbox(Resolved(CONFIG, project))
     try:
         await call(box._running.start(build))  # the library has no word for "never"
         yield Sample(box)
@@ -108,8 +112,6 @@ def build_project(folder, dockerfile, **build):
     return one_service(build=Build(context=str(folder), network="none", **build))
 
 
-# test_hosts.py runs these tests again on other kinds of Podman, each of which lacks something.
-KIND = os.environ.get("DASH_TEST_PODMAN", "rootful" if os.geteuid() == 0 else "rootless")
 local = pytest.mark.skipif("remote" in KIND, reason="a server takes no settings from its client")
 rootful = pytest.mark.skipif("rootless" in KIND, reason="needs cgroups or networks of root's")
 # The virtual machine gives an ordinary user networks, and with a login session cgroups too.

@@ -47,7 +47,18 @@ def leftovers(cli=podman):
         "volume": cli("volume", "ls", "--format", "{{.Name}}"),
     }
     found = {f"{kind} {name}" for kind, done in listings.items() for name in done.stdout.split()}
-    return found - {"network podman"}
+    return found - {"network podman"} | oci_leftovers()
+
+
+def oci_leftovers():
+    """Every folder, mount and runtime's record of an `oci` sandbox of this user's."""
+    state = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state")
+    folders = {str(each) for each in state.glob("dash-sandboxes/oci-*/*/*")}
+    run = Path(os.environ.get("XDG_RUNTIME_DIR") or "/run")
+    roots = ("containers", "containers/storage", "tmp*")
+    records = {str(each) for r in roots for each in run.glob(f"{r}/dash-sandboxes/*/[0-9a-f]*")}
+    mounts = {each.mountpoint for each in psutil.disk_partitions(all=True)}
+    return folders | records | {each for each in mounts if "/dash-sandboxes/" in each}
 
 
 def apptainer_leftovers():

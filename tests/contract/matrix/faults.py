@@ -21,7 +21,7 @@ class Fault:
     is_survivable: bool = False
     # Other samples would feel it, so it runs alone.
     is_shared: bool = False
-    # "limits", "main process", "small disk", "exit status", "podman" or "slurm".
+    # "limits", "main process", "small disk", "exit status", "podman's limits" or a provider.
     needs: str | None = None
     # A pattern for the error of a sample that it voids.
     error: str = ""
@@ -194,12 +194,17 @@ for verb, flags, error in [
     ("restart", ["--time=0"], "restarted|killed on the host|stopped"),
 ]:
 
-    @host(f"podman {verb}", error, needs="limits" if verb == "pause" else "podman")
+    @host(f"podman {verb}", error, needs="podman's limits" if verb == "pause" else "podman")
     async def _(scene, args=(verb, *flags)):
         await scene.during_a_call(lambda: scene.podman(*args))
 
 
-@host("the job is cancelled", "is lost", needs="slurm")
+@host("the monitor is killed", "has gone", is_shared=True, needs="oci")
+async def _(scene):
+    await scene.during_a_call(lambda: scene.first_process().parent().kill())
+
+
+@host("the job is cancelled", "is lost", is_shared=True, needs="slurm")
 async def _(scene):
     await scene.during_a_call(scene.cancel_job)
 

@@ -81,7 +81,10 @@ class Scene:
         shown = (await self.shell(support.SHOW_NAMESPACES)).text
         support.require_not_our_namespaces(shown)
         self._namespace = shown.split()[0]
-        self._container = (await sandbox().connection()).container
+        connection = await sandbox().connection()
+        # A runtime knows it by its id.
+        by_id = re.search(r"oci\.entering \S+/(\w{64})", connection.command)
+        self._container = by_id[1] if by_id else connection.container
         if self._setting["limits"] and not self._state.metadata["is_bare"]:
             files = "pids.max pids/pids.max memory.max memory/memory.limit_in_bytes"
             limits = await sandbox().exec(["sh", "-c", f"cd /sys/fs/cgroup; cat {files}"])
@@ -195,7 +198,11 @@ class Scene:
         return False
 
     def _layers(self):
-        patterns = ("podman/overlay/*/diff", "dash-sandboxes-*/layer/upper")
+        patterns = (
+            "podman/overlay/*/diff",
+            "podman/dash-sandboxes/*/*/upper",
+            "dash-sandboxes-*/layer/upper",
+        )
         store = Path(self._setting["store"])
         return [file.parent for each in patterns for file in store.glob(f"{each}/{self._word}")]
 

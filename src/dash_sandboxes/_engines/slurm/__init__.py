@@ -1,4 +1,4 @@
-"""The Slurm engine: each sample is a job, whose node program runs another engine for us.
+"""The Slurm engine: each sample is in a job, whose node program runs another engine for us.
 
-session <-> link <-> srun <-> Slurm <-> node program <-> Apptainer or Podman <-> guest
+session <-> link <-> srun <-> Slurm <-> node program <-> Apptainer, Podman or oci <-> guest
 """

@@ -3,8 +3,9 @@
 import contextlib
 import itertools
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 from pydantic import TypeAdapter
 
@@ -29,12 +30,13 @@ from ..._model.project import Gpus, Project, Service
 from ..._runtime import reaper
 from ..._runtime.spawning import socket_pair
 from ..._runtime.tasks import shielded
+from .. import require_support
 from ..labels import labels_of
 from ..worker.link import Message
 from ..worker.planning import proxies_for
-from . import inventory, queue, request, shipping
+from . import inventory, queue, request, sharing, shipping
 from .gateway import JobGateway
-from .job import Job
+from .sharing import SharedJob
 
 _channels = itertools.count(1)
 _IMAGE, _INSIDE = TypeAdapter(Image), TypeAdapter(Inside)
@@ -56,23 +58,29 @@ class SlurmEngine:
 
     async def prepare(self, project: Project, *, build: BuildMode, progress: Progress) -> JobPlan:
         proxies = proxies_for(project)
-        ship = shipping.for_podman if self._config.engine == "podman" else shipping.for_apptainer
+        if (count := self._config.gpus) is not None:
+            project = project.with_default_service(gpus=(Gpus(count=count),) if count else ())
+        require_support(self._config.engine, project)
+        request.require_shareable(project, self._config)
+        ship = shipping.for_apptainer if self._config.engine == "apptainer" else shipping.for_podman
         images = await ship(project, build, progress)
         shipped = {name: project.services[name].on_image(image) for name, image in images.items()}
         project = replace(project, services={**project.services, **shipped})
-        if (count := self._config.gpus) is not None:
-            project = project.with_default_service(gpus=(Gpus(count=count),) if count else ())
         # Each job's node program would force a build of its own.
         return JobPlan(project, {}, "never" if build == "never" else "auto", proxies)
 
     async def deploy(self, plan: JobPlan, identity: Identity, progress: Progress) -> Deployment:
-        deployment = JobDeployment(self._config, plan, identity, progress)
-        try:
-            await deployment.submit()
-        except BaseException:
-            await shielded(deployment.remove())
-            raise
-        return deployment
+        config = self._config
+        resources = request.resources_of(plan.project, config)
+        allocation = request.allocation_for(config, os.environ)
+        shared = sharing.job_for(config, resources, allocation, identity, progress)
+        return await JobDeployment(shared, config.engine, plan, identity).open(
+            "deploy",
+            engine=config.engine,
+            project=plan.project,
+            resources=resources,
+            build=plan.build,
+        )
 
 
 async def open_engine(config: SlurmConfig) -> Engine[JobPlan]:
@@ -80,41 +88,44 @@ async def open_engine(config: SlurmConfig) -> Engine[JobPlan]:
 
 
 class JobDeployment:
-    def __init__(
-        self, config: SlurmConfig, plan: JobPlan, identity: Identity, progress: Progress
-    ) -> None:
-        self._config, self._plan, self._identity = config, plan, identity
-        self._allocation = request.allocation_for(config, os.environ)
+    def __init__(self, shared: SharedJob, engine: str, plan: JobPlan, identity: Identity) -> None:
+        self._shared, self._engine, self._plan, self._identity = shared, engine, plan, identity
         self._record = inventory.record_of(identity.name)
         self._record_ticket = reaper.remove_path(self._record.path)
-        self.job = Job(inventory.job_name(identity), progress, is_step=bool(self._allocation))
+        self.job = shared.job
         self.gateway: JobGateway | None = None
+        shared.members.add(identity.name)
 
-    async def submit(self) -> None:
-        config, identity, job = self._config, self._identity, self.job
-        self._record.add(job.name, labels_of(identity) | {"engine": config.engine})
-        resources = request.resources_of(self._plan.project)
-        arguments = request.srun_arguments(config, resources, job.name, self._allocation)
-        await job.submit(arguments, config.queue_timeout)
-        has_gateway = await job.call(
-            "deploy",
-            engine=config.engine,
-            project=self._plan.project,
+    async def call(self, method: str, **arguments: object) -> Any:
+        return await self.job.call(method, sandbox=self._identity.name, **arguments)
+
+    async def open(self, method: str, **arguments: object) -> Self:
+        """By that call to the node. If it fails or is cancelled, it leaves nothing."""
+        identity, plan = self._identity, self._plan
+        try:
+            self._record.add(self.job.name, labels_of(identity) | {"engine": self._engine})
+            await self._shared.until_running()
             # The node removes it whenever the job ends; it is the job that we keep.
-            identity=replace(identity, keep=False),
-            resources=resources,
-            build=self._plan.build,
-        )
-        if has_gateway:
-            self.gateway = JobGateway(job, self._plan.project.allow_hosts or (), self._plan.proxies)
-        if identity.keep:
-            await job.keep()
-            self._record_ticket.release()
+            if await self.call(method, identity=replace(identity, keep=False), **arguments):
+                self.gateway = JobGateway(self.call, plan.project.allow_hosts or (), plan.proxies)
+                await self.gateway.open(self.job.link, next(_channels))
+            if identity.keep:
+                await self._shared.keep(identity.name)
+                self._record_ticket.release()
+        except BaseException:
+            await shielded(self.remove())
+            raise
+        return self
+
+    async def fork(self, identity: Identity, services: Sequence[str]) -> Deployment:
+        """In the same job, since the files are on its node."""
+        fork = JobDeployment(self._shared, self._engine, self._plan, identity)
+        return await fork.open("fork", parent=self._identity.name, services=list(services))
 
     async def start(self, service: str) -> Container:
-        project, started = self._plan.project, await self.job.call("start", name=service)
+        project, started = self._plan.project, await self.call("start", name=service)
         kind = _MeasurableContainer if started["measurable"] else _Container
-        container = kind(self.job, project.services[service], started)
+        container = kind(self, project.services[service], started)
         labels = labels_of(self._identity, service, default=service == project.default)
         self._record.add(container.name, labels)
         return container
@@ -122,29 +133,29 @@ class JobDeployment:
     async def remove(self) -> None:
         if self.gateway:
             await self.gateway.close()
-        await self.job.stop()
+        await self._shared.remove(self._identity.name)
         with contextlib.suppress(OSError):  # the reaper tries again
             self._record.path.unlink(missing_ok=True)
             self._record_ticket.release()
 
     async def keep(self) -> None:
         try:
-            await self.job.keep()
+            await self._shared.keep(self._identity.name)
             self._record_ticket.release()
             self._record.hand_over()
         finally:
             if self.gateway:
                 await self.gateway.close()
-            await self.job.disconnect()
+            await self._shared.leave(self._identity.name)
 
 
 class _Container:
-    def __init__(self, job: Job, service: Service, started: Message) -> None:
-        self._job, self._service = job, service.name
+    def __init__(self, sandbox: JobDeployment, service: Service, started: Message) -> None:
+        self._job, self._call, self._service = sandbox.job, sandbox.call, service.name
         self.name: str = started["name"]
         self.id: str = started["id"]
         self.lacks_working_dir: bool = started["lacks_working_dir"]
-        self.machine = Machine(started["architecture"], job.node)
+        self.machine = Machine(started["architecture"], sandbox.job.node)
         self.spec = ContainerSpec(service, _IMAGE.validate_python(started["image"]))
 
     async def open_stream(self, user: str | None, *, stdio: bool = False) -> Stream:
@@ -152,7 +163,7 @@ class _Container:
         ours, relayed = socket_pair()
         try:
             await job.link.attach(channel, relayed)
-            opened = await job.call(
+            opened = await self._call(
                 "open_stream", name=self._service, user=user, stdio=stdio, channel=channel
             )
         except BaseException:
@@ -160,7 +171,7 @@ class _Container:
             raise
 
         async def finish() -> str:
-            return str(await job.call("finish_stream", channel=channel))
+            return str(await self._call("finish_stream", channel=channel))
 
         # The relay loses nothing while the job lives, and `state` raises once it does not.
         return Stream(socket=ours, finish=finish, **opened)
@@ -168,27 +179,27 @@ class _Container:
     async def raise_if_host_failed(self, *, signalled: bool = False) -> None:
         if signalled:
             await self._job.confirm_running()
-        await self._job.call("raise_if_host_failed", name=self._service, signalled=signalled)
+        await self._call("raise_if_host_failed", name=self._service, signalled=signalled)
 
     async def look_inside(self) -> Inside:
-        return _INSIDE.validate_python(await self._job.call("look_inside", name=self._service))
+        return _INSIDE.validate_python(await self._call("look_inside", name=self._service))
 
     async def state(self) -> ContainerState:
-        state = ContainerState(**await self._job.call("state", name=self._service))
+        state = ContainerState(**await self._call("state", name=self._service))
         await self._job.confirm_running()
         return state
 
     async def wait(self) -> int:
-        code: int = await self._job.call("wait", name=self._service)
+        code: int = await self._call("wait", name=self._service)
         await self._job.confirm_running()
         return code
 
     async def logs(self) -> str:
-        return str(await self._job.call("logs", name=self._service))
+        return str(await self._call("logs", name=self._service))
 
     async def access(self, user: str | None) -> Access:
         job = self._job
-        access = await job.call("access", name=self._service, user=user)
+        access = await self._call("access", name=self._service, user=user)
         ports = [PublishedPort(**port) for port in access["ports"]]
         return Access(
             shell=(*queue.beside(job.id, job.node, terminal=True), *access["shell"]),
@@ -201,5 +212,5 @@ class _Container:
 
 class _MeasurableContainer(_Container):
     async def stats(self) -> Stats | None:
-        stats = await self._job.call("stats", name=self._service)
+        stats = await self._call("stats", name=self._service)
         return Stats(**stats) if stats else None

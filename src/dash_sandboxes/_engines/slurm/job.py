@@ -1,4 +1,4 @@
-"""One sample's job, seen from the machine that runs the eval: srun, and the calls over it."""
+"""A job, seen from the machine that runs the eval: srun, and the calls over it."""
 
 import asyncio
 import contextlib
@@ -67,6 +67,10 @@ class Job:
         self._is_linked = False
         self._ended: str | None = None
         self._went_silent = False
+
+    @property
+    def has_ended(self) -> bool:
+        return self._ended is not None
 
     @property
     def place(self) -> str:
@@ -232,14 +236,12 @@ class Job:
     async def _srun_exits_within(self, seconds: float) -> bool:
         return self._srun is None or await self._srun.exits_within(seconds)
 
-    async def keep(self) -> None:
-        """Have it outlast our end of its stream."""
-        await self.call("keep")
+    def outlast_us(self) -> None:
         if self._ticket:
             self._ticket.release()
 
     async def stop(self) -> None:
-        """Have the node remove the sandbox. Cancel the job only if it will not."""
+        """Have the node remove its sandboxes. Cancel the job only if it will not."""
         if self._is_linked and not self._went_silent:
             self.link.send(stop=True)
             await self._srun_exits_within(_REMOVAL_SECONDS)

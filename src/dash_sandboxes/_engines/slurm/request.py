@@ -6,7 +6,7 @@ import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from ..._errors import ConfigError
+from ..._errors import ConfigError, UnsupportedError
 from ..._model.configs import SlurmConfig
 from ..._model.project import Limits, Project
 from ..._model.reach import attachments
@@ -14,8 +14,8 @@ from ..._model.reach import attachments
 _MIB = 1 << 20
 # The node program and the engine's own processes count against the job too.
 OVERHEAD_MIB = 128
-# So do a worker and a gateway, with what is on its way through that.
-NETWORKS_MIB = 160
+# So do a worker and each gateway, with what is on its way through that.
+WORKER_MIB, GATEWAY_MIB = 96, 64
 # Slurm has only limits, so a service with none gets this much beyond what it reserves.
 UNSTATED_MIB = 512
 
@@ -41,18 +41,33 @@ class Resources:
     cpus: int
     memory_mib: int | None
     gpus: int
+    # How many they are for.
+    sandboxes: int = 1
 
 
-def resources_of(project: Project) -> Resources:
-    services = project.services.values()
+def resources_of(project: Project, config: SlurmConfig) -> Resources:
+    services, count = project.services.values(), config.per_job
     requests = [gpus for service in services for gpus in service.gpus]
-    memory = _memory_mib([each.limits for each in services])
+    memory, overhead = _memory_mib([each.limits for each in services]), OVERHEAD_MIB
     has_gateway = any(map(attachments, services))
-    return Resources(
-        cpus=max(1, math.ceil(round(sum(stated_cpus(each.limits) for each in services), 6))),
-        memory_mib=memory and memory + (NETWORKS_MIB if has_gateway else 0),
-        gpus=sum(len(gpus.ids) or max(gpus.count or 1, 1) for gpus in requests),
+    overhead += (
+        WORKER_MIB * (has_gateway or config.engine == "oci") + GATEWAY_MIB * has_gateway * count
     )
+    cpus = count * sum(stated_cpus(each.limits) for each in services)
+    return Resources(
+        cpus=max(1, math.ceil(round(cpus, 6))),
+        memory_mib=memory and count * memory + overhead,
+        gpus=sum(len(gpus.ids) or max(gpus.count or 1, 1) for gpus in requests),
+        sandboxes=count,
+    )
+
+
+def require_shareable(project: Project, config: SlurmConfig) -> None:
+    if config.per_job > 1 and any(each.gpus for each in project.services.values()):
+        raise UnsupportedError(
+            "With `per_job`, the sandboxes of a job would all have the same gpus.",
+            remedy="Leave `per_job` at 1.",
+        )
 
 
 def _memory_mib(services: list[Limits]) -> int | None:
@@ -63,7 +78,7 @@ def _memory_mib(services: list[Limits]) -> int | None:
     ]
     if not limited and sum(reserved) <= UNSTATED_MIB:
         return None
-    return sum(limited) + sum(reserved) + len(reserved) * UNSTATED_MIB + OVERHEAD_MIB
+    return sum(limited) + sum(reserved) + len(reserved) * UNSTATED_MIB
 
 
 def stated_cpus(limits: Limits) -> float:

@@ -13,18 +13,19 @@ from ..._errors import ImageError, host_errors
 from ..._model.engine import BuildMode, Progress
 from ..._model.project import Project, Service
 from ..._runtime import reaper
+from ..._runtime.once import Once, per_process
 from ..._runtime.paths import CACHE_REMEDY, cache_dir
 from .. import podman_images
 from ..apptainer.engine import specs_of
-from ..apptainer.unsupported import require_support
 from ..host_files import key_of, locked
 
 _ARCHIVE = "docker-archive:"
 
+_loaded = per_process(Once[str])
+
 
 async def for_apptainer(project: Project, build: BuildMode, progress: Progress) -> dict[str, str]:
     """The `image` by which a node finds each service's."""
-    require_support(project)
     if not shutil.which("apptainer"):
         return {}
     specs = await specs_of(project, build, progress)
@@ -67,11 +68,16 @@ async def load_on_node(service: Service, progress: Progress) -> Service:
             f"{node} cannot see {archive}.",
             remedy="Set XDG_CACHE_HOME to a folder that all nodes share.",
         )
+    return service.on_image(await _loaded().get(archive, lambda: _load(archive, progress)))
+
+
+async def _load(archive: Path, progress: Progress) -> str:
+    node = os.uname().nodename
     with host_errors(f"load {archive}"):
         image_id = await asyncio.to_thread(podman_images.id_in, archive)
         if not await podman_images.local_id(image_id):
             async with locked(archive.with_name(f"{key_of(image_id, node)}.lock"), lambda: None):
                 if not await podman_images.local_id(image_id):
-                    progress(f"Loading the image of {service.name} on {node}")
+                    progress(f"Loading image {image_id[:12]} on {node}")
                     await podman_images.load(archive)
-    return service.on_image(image_id)
+    return image_id
