@@ -16,9 +16,10 @@ from benchmarks.harness import MIB, Bench, Seconds, duration, number, process_me
 from dash_sandboxes import ApptainerConfig, Sandbox, SlurmConfig
 from tests import support
 from tests.clusters.cluster import running_cluster
-from tests.clusters.helpers import archive_of, processes
+from tests.clusters.helpers import archive_of, processes, squeue
 
 MANY = 10_000
+ON_NODES = "The nodes: private memory, `slurmstepd` included"
 
 
 def run(bench):
@@ -107,15 +108,16 @@ async def python_memory(config, count):
     return held
 
 
-async def costs(bench, image):
-    count, us = bench.pick(6, 2), psutil.Process()
+async def costs(bench, config, count):
+    """For each of `count` sandboxes: what is counted, how much, and how to show that."""
+    us = psutil.Process()
     (controller,) = processes("slurmctld -D")
     descriptors, present = us.num_fds(), set(psutil.pids())
     controller_cpu, began = cpu_seconds(controller.pid), time.perf_counter()
     async with AsyncExitStack() as stack:
-        config = SlurmConfig(image=image)
         boxes = [await stack.enter_async_context(Sandbox(config)) for _ in range(count)]
-        start_up = (time.perf_counter() - began) / count
+        start_up = time.perf_counter() - began
+        assert len(squeue("%i", "--states=RUNNING")) == count / config.per_job
         sruns = us.children(recursive=True)
         new = map(psutil.Process, set(psutil.pids()) - present)
         on_nodes = [each for each in new if each not in sruns]
@@ -125,28 +127,48 @@ async def costs(bench, image):
             ("`srun`: threads", sum(each.num_threads() for each in sruns), number),
             ("`srun`: listening TCP ports", sum(map(listening_ports, sruns)), number),
             ("`srun`: private memory", private_memory(sruns), size),
-            ("The nodes: private memory, `slurmstepd` included", private_memory(on_nodes), size),
+            (ON_NODES, private_memory(on_nodes), size),
         ]
-        rounds, our_cpu = bench.pick(50, 2), time.process_time()
+        rounds, our_cpu = bench.pick(300 // count + 1, 2), time.process_time()
         for _ in range(rounds):
-            await asyncio.gather(*(box.exec(["/bin/true"]) for box in boxes))
+            done = await asyncio.gather(*(box.exec(["/bin/true"]) for box in boxes))
+            assert all(each.success for each in done)
         held.append(
             ("The eval: CPU for one call", (time.process_time() - our_cpu) / rounds, duration)
         )
     spent = cpu_seconds(controller.pid) - controller_cpu
     held.append(("The controller: CPU from submission to end", spent, duration))
+    held.append(("A start, one after another on free nodes", start_up, duration))
     held.insert(1, ("The eval: Python's objects", await python_memory(config, count), size))
+    return {what: (total / count, show) for what, total, show in held}
+
+
+async def scale(bench, image):
+    per_job, in_store = bench.pick(100, 2), support.UnprivilegedUser().load(support.BUSYBOX)
+    shared = SlurmConfig(image=in_store, engine="oci", per_job=per_job)
+    async with Sandbox(shared):  # so that its image has been shipped
+        pass
+    columns = [await costs(bench, SlurmConfig(image=image), bench.pick(6, 2))]
+    columns.append(await costs(bench, shared, 2 * per_job))
     bench.table(
-        ["Under Slurm, with Apptainer", "One sandbox", f"Multiplied by {MANY:,}"],
-        [[what, show(total / count), show(total / count * MANY)] for what, total, show in held],
+        [
+            "Under Slurm",
+            *("One sandbox in a job of its own, on Apptainer", f"Multiplied by {MANY:,}"),
+            *(f"One of {2 * per_job} in two jobs, on `oci`", f"Multiplied by {MANY:,}"),
+        ],
+        [
+            [what, *(show(each[what][0] * times) for each in columns for times in (1, MANY))]
+            for what, (_, show) in columns[0].items()
+        ],
     )
-    bench.note(f"With a free node and a converted image, a sandbox starts in {duration(start_up)}.")
+    on_nodes = columns[1][ON_NODES][0] / 1e6
+    bench.target("A sandbox in a shared job, on its node", on_nodes, at_most=3, unit="MB")
 
 
 async def measure(bench):
     image = archive_of(support.BUSYBOX)
     await calls(bench, image)
-    await costs(bench, image)
+    await scale(bench, image)
     print(json.dumps([bench.tables, bench.targets, bench.notes]))
 
 

@@ -80,6 +80,6 @@ async def run(bench):
     bench.target(
         "Until the container is gone: cost, against `podman run --rm`",
         gone[OURS] / returned[BARE],
-        at_most=2.75,
+        at_most=1.5,
     )
     bench.target(f"Three services: faster than {RIVAL}", three[RIVAL] / three[OURS], at_least=4)

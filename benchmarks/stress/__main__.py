@@ -12,6 +12,7 @@ from tests.support.pages import replace_section
 PAGE = support.ROOT / "docs/reliability.md"
 SCENARIOS = {
     "samples": samples.many_samples,
+    "oci": samples.many_on_oci,
     "sandboxes": sandboxes.many_sandboxes,
     "evals": samples.two_evals,
     "calls": sandboxes.many_calls,

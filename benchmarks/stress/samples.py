@@ -6,6 +6,7 @@ import gc
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import psutil
 
@@ -21,8 +22,11 @@ from benchmarks.stress.measure import (
     seconds,
 )
 from tests import support
+from tests.clusters.helpers import processes
+from tests.networks.helpers import WORKER
 
 AT_ONCE = 32
+CGROUPS = ("dash-sandboxes-*", "libpod-*")
 
 
 def many_samples(scale):
@@ -37,11 +41,15 @@ def many_samples(scale):
     ]
 
 
-def _evaluate(folder, samples):
+def many_on_oci(scale):
+    return in_new_process(_churn, scaled(1000, scale, least=30), "oci")["findings"]
+
+
+def _evaluate(folder, samples, provider):
     from inspect_ai import eval
 
     (log,) = eval(
-        task.churn(str(folder), samples),
+        task.churn(str(folder), samples, provider=provider),
         model="mockllm/model",
         log_dir=str(folder / "logs"),
         display="none",
@@ -53,6 +61,12 @@ def _evaluate(folder, samples):
     return log
 
 
+def _mounts():
+    """Ours, and those of the worker's helpers, which may have a namespace of their own."""
+    tables = (Path(f"/proc/{each.pid}/mounts") for each in (psutil.Process(), *processes(WORKER)))
+    return sum(len(table.read_text().splitlines()) for table in tables)
+
+
 def _in_use():
     gc.collect()
     # Idle pools come and go; they are bounded, and most are Inspect's.
@@ -60,17 +74,21 @@ def _in_use():
     kinds = collections.Counter(name.split()[0] for name in support.leftovers())
     return {
         **{f"{kind}s": kinds[kind] for kind in ("container", "network", "volume")},
+        "mounts": _mounts(),
+        "cgroups": sum(1 for each in CGROUPS for _ in Path("/sys/fs/cgroup").rglob(each)),
+        "folders": len(support.oci_leftovers()),
         "processes": len(psutil.pids()),
         "threads": sum(not thread.name.startswith(pools) for thread in threading.enumerate()),
         "descriptors": psutil.Process().num_fds(),
     }
 
 
-def _churn(samples):
-    _evaluate(new_folder(), 2)  # starts what lasts as long as the process: one thread, the reaper
+def _churn(samples, provider="podman"):
+    # This starts what lasts as long as the process: one thread, the reaper and the worker.
+    _evaluate(new_folder(), 2, provider)
     time.sleep(1)
     before, folder, started = _in_use(), new_folder(), time.monotonic()
-    log = _evaluate(folder, samples)
+    log = _evaluate(folder, samples, provider)
     took, peak = time.monotonic() - started, memory("VmHWM")
 
     def left():
@@ -81,7 +99,7 @@ def _churn(samples):
     remains = left()
     text = ", ".join(f"{number} {kind}" for kind, number in remains.items())
     findings = [
-        *_judge(f"{samples:,} samples, {AT_ONCE} at a time", log.samples, samples),
+        *_judge(f"{samples:,} samples on `{provider}`, {AT_ONCE} at a time", log.samples, samples),
         Finding("Left afterwards", text, not any(remains.values())),
     ]
     return {"findings": findings, "seconds": took, "memory": peak}

@@ -3,6 +3,8 @@
 import json
 import os
 import random
+import re
+import signal
 import tempfile
 from pathlib import Path
 
@@ -45,8 +47,16 @@ async def work(name):
     return all(answers) and await sandbox().read_file("/tmp/file", text=False) == data
 
 
+async def oci_folder():
+    """None under another provider."""
+    found = re.search(r"oci\.entering (\S+)", (await sandbox().connection()).command)
+    return found and Path(found[1])
+
+
 async def kill_container(delay):
     await anyio.sleep(delay)
+    if folder := await oci_folder():
+        return os.kill(int((folder / "pid").read_text()), signal.SIGKILL)
     await anyio.to_thread.run_sync(support.podman, "kill", (await sandbox().connection()).container)
 
 
@@ -54,6 +64,8 @@ async def read_journal():
     try:
         return await sandbox().read_file("/journal")
     except EngineError:
+        if folder := await oci_folder():
+            return (folder / "upper" / "journal").read_text()
         name = (await sandbox().connection()).container
         with tempfile.TemporaryDirectory() as folder:
             await anyio.to_thread.run_sync(support.podman, "cp", f"{name}:/journal", folder)
@@ -95,7 +107,7 @@ def disturbed():
 
 
 @task
-def churn(folder, samples, seed=1, prefix="s"):
+def churn(folder, samples, seed=1, prefix="s", provider="podman"):
     folder = Path(folder)
     configs = [compose_file(folder, networked=networked) for networked in (False, True)]
     dice = random.Random(seed)
@@ -104,7 +116,7 @@ def churn(folder, samples, seed=1, prefix="s"):
         Sample(
             id=f"{prefix}{number}",
             input="work",
-            sandbox=("podman", configs[number % 20 == 0]),
+            sandbox=(provider, configs[number % 20 == 0]),
             metadata={"fate": fate, "delay": 0.001 + dice.random() ** 3 / 2},
         )
         for number, fate in enumerate(fates)

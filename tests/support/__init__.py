@@ -8,6 +8,7 @@ from tests.support.engine import (
     baseline_env,
     image_archive,
     leftovers,
+    oci_leftovers,
     podman,
     wrap_podman,
 )
@@ -45,6 +46,7 @@ __all__ = [
     "fuzz_rounds",
     "image_archive",
     "leftovers",
+    "oci_leftovers",
     "peer_python",
     "podman",
     "read_log",
