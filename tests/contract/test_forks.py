@@ -31,7 +31,12 @@ def project(engine, archive, tmp_path):
     """Every engine finds an image in this user's Podman store, by a name that a file can hold."""
 
     def write(name="plain", volumes=(), **services):
-        usual = {"image": in_podmans_store(archive(name)), "network_mode": "none", "command": "sleep 1d", "init": True}
+        usual = {
+            "image": in_podmans_store(archive(name)),
+            "network_mode": "none",
+            "command": "sleep 1d",
+            "init": True,
+        }
         given = {key: usual | keys for key, keys in services.items()}
         file = tmp_path / "compose.yaml"
         text = json.dumps({"services": given, "volumes": {key: {} for key in volumes}})

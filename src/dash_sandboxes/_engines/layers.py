@@ -1,18 +1,23 @@
 """The folders that a sandbox is made of, which someone on the host may delete or replace."""
 
 import contextlib
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
 from .._errors import EngineError
 
+# Programs tell by it that they are in a container.
+_MARK = ".dockerenv"
 
-def make_layer(upper: Path) -> None:
-    """A new writable one. It is "/" inside, and programs look for that file there."""
+
+def make_layer(upper: Path, image: Sequence[Path]) -> None:
+    """A new writable one, for over the folders of that image."""
     upper.mkdir()
-    (upper / ".dockerenv").touch()
-    for path in (upper, upper / ".dockerenv"):
-        path.chmod(0o755)  # whatever our umask
+    upper.chmod(0o755)  # this is "/" inside, whatever our umask
+    if not any(os.path.lexists(folder / _MARK) for folder in image):
+        (upper / _MARK).touch()
+        (upper / _MARK).chmod(0o755)
 
 
 class Layers:

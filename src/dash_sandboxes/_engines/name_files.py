@@ -16,13 +16,19 @@ DOCKERS_HOSTS = (
 )
 
 
-def hosts_file(service: Service, own: Sequence[tuple[str, str]], *, on_hosts_network: bool) -> str:
-    """`own` has the names and addresses of the service itself."""
+def hosts_file(
+    service: Service,
+    own: Sequence[tuple[str, str]],
+    *,
+    on_hosts_network: bool,
+    gateway: str | None = None,
+) -> str:
+    """`own` has the names and addresses of the service itself, and `gateway` is the host's."""
     if on_hosts_network:
         text = Path("/etc/hosts").read_text(errors="replace").rstrip() + "\n"
     else:
         text = "".join(f"{address}\t{' '.join(names)}\n" for address, names in DOCKERS_HOSTS)
-    gateway = "127.0.0.1" if on_hosts_network else NOWHERE
+    gateway = gateway or ("127.0.0.1" if on_hosts_network else NOWHERE)
     for name, address in (*service.extra_hosts, *own):
         text += f"{gateway if address == 'host-gateway' else address.strip('[]')}\t{name}\n"
     return text

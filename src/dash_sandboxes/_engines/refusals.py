@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 from .._errors import UnsupportedError
 from .._model.project import Project, Service
-from .._model.reach import network_of, reach_of
+from .._model.reach import network_of
 
 Problems = Callable[[Project, Service], Iterator[str]]
 
@@ -27,6 +27,3 @@ def network_problems(project: Project, service: Service) -> Iterator[str]:
     for name in service.networks:
         if network_of(project, name).external:
             yield f"networks: {name} (it is external)"
-    for name, address in service.extra_hosts:
-        if address == "host-gateway" and reach_of(project, service) in ("none", "online"):
-            yield f"extra_hosts: {name}:host-gateway (use an OutsideEndpoint)"

@@ -68,7 +68,7 @@ def fill(
 
 
 def _make_layer(upper: Path, image: UnpackedImage) -> None:
-    make_layer(upper)
+    make_layer(upper, [image.rootfs])
     for name in ("dev", "proc", "sys"):  # the only mount points that Apptainer will not make
         if not os.path.lexists(image.rootfs / name):
             (upper / name).mkdir()

@@ -7,6 +7,7 @@ from typing import Any
 
 from ..._model.linux import image_architecture
 from ..._model.project import Limits, Mount, Project, Service, Volume
+from ..._model.reach import reach_of
 from ..refusals import network_problems, refuse
 from .commands import LIMIT_FLAGS
 
@@ -75,6 +76,9 @@ def _problems(project: Project, service: Service) -> Iterator[str]:
             yield f"environment: a variable named {name!r}"
     yield from (f"gpus: driver {gpus.driver}" for gpus in service.gpus if gpus.driver != "nvidia")
     yield from network_problems(project, service)
+    for name, address in service.extra_hosts:
+        if address == "host-gateway" and reach_of(project, service) in ("none", "online"):
+            yield f"extra_hosts: {name}:host-gateway (use an OutsideEndpoint)"
     for mount in service.mounts:
         for problem in _mount_problems(project, mount):
             yield f"volumes: {mount.target} ({problem})"

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from ..._model.plan import ContainerSpec
 from ..._model.project import Service
+from ..._model.reach import wants_host_gateway
 from ..._runtime.paths import read_if_there
 from .. import first_process, name_files
 from ..podman import networks, privileges
@@ -24,10 +25,12 @@ class Place(NamedTuple):
     """Where one sample's container is among its others."""
 
     hostname: str
+    shm_from: int | None
     # The paths of the namespaces to join, by the runtime's name for their kind.
     joined: Mapping[str, str]
     addresses: Sequence[str]
     on_hosts_network: bool
+    is_online: bool
     # The folder of the container whose network it is on, and whose name files it shares.
     network_owner: Path
     volumes: Mapping[str, Path]
@@ -77,6 +80,8 @@ def write(folder: Path, blueprint: Blueprint, place: Place, host: Host, *, fills
             _written(folder / name, text.encode(), 0o644) if is_own else place.network_owner / name
         )
         mounted.append(mounts.bind(source, f"/etc/{name}", *["ro"] * service.read_only))
+    if place.shm_from:
+        mounted.append(mounts.bind(folder / "shm", "/dev/shm"))
     mounted += mounts.of_task(spec, place.volumes)
     for number, (secret, content, mode) in enumerate(spec.written_secrets):
         source = _written(folder / f"secret-{number}", content, mode)
@@ -111,6 +116,7 @@ def write(folder: Path, blueprint: Blueprint, place: Place, host: Host, *, fills
         group_add=list(service.group_add),
         owns_working_dir=spec.owns_working_dir,
         keeps_stdin_open=service.stdin_open and not service.tty,
+        shm_from=place.shm_from,
         to_fill=to_fill,
         owners=owners,
     ).write(folder)
@@ -162,8 +168,13 @@ def _name_files(service: Service, place: Place) -> dict[str, str]:
         lines = {"search": service.dns_search, "options": service.dns_opt or ("ndots:0",)}
         resolver = "".join(f"nameserver {server}\n" for server in servers)
         resolver += "".join(f"{key} {' '.join(words)}\n" for key, words in lines.items() if words)
+    leads_out = place.is_online and wants_host_gateway(service)
+    gateway = networks.own_address() if leads_out else None
+    hosts = name_files.hosts_file(
+        service, own, on_hosts_network=place.on_hosts_network, gateway=gateway
+    )
     return {
         "hostname": f"{place.hostname}\n",
-        "hosts": name_files.hosts_file(service, own, on_hosts_network=place.on_hosts_network),
+        "hosts": hosts,
         "resolv.conf": resolver,
     }

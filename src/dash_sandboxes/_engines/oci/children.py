@@ -7,17 +7,25 @@ child ourselves, which rules out the runner in `_runtime`.
 import asyncio
 import contextlib
 import os
-import shutil
+import re
 import signal
 from collections.abc import Sequence
 from pathlib import Path
 
 from ..._errors import EngineError
 from ..worker.libc import call_libc
+from .views import View
 
 _SET_CHILD_SUBREAPER = 36
 _MOST_UNCLAIMED = 4096
 _LAST_WORDS = 4096
+
+
+def plain_words(said: str) -> str:
+    """Without the time, level and quotes that runc puts around a message."""
+    return re.sub(
+        r'(?m)^time="[^"]*" level=\w+ msg="(.*)"$', lambda m: m[1].replace('\\"', '"'), said
+    )
 
 
 class Children:
@@ -56,16 +64,19 @@ class Children:
             self._endings[pid] = ending
         return ending
 
-    async def run(self, argv: Sequence[str], descriptors: Sequence[int]) -> int:
+    async def run(
+        self, argv: Sequence[str], descriptors: Sequence[int], view: View | None = None
+    ) -> int:
         """It gets these as 0, 1, 2 and so on. A cancellation kills it."""
-        pid = os.posix_spawn(
-            shutil.which(argv[0]) or argv[0],
-            list(argv),
-            self._env,
-            file_actions=[(os.POSIX_SPAWN_DUP2, ours, n) for n, ours in enumerate(descriptors)],
-            setsid=True,
-            setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),  # Python ignores them
-        )
+        with view.entered() if view else contextlib.nullcontext():
+            pid = os.posix_spawnp(
+                argv[0],
+                list(argv),
+                self._env,
+                file_actions=[(os.POSIX_SPAWN_DUP2, ours, n) for n, ours in enumerate(descriptors)],
+                setsid=True,
+                setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),  # Python ignores them
+            )
         ending = self._endings[pid] = self._loop.create_future()
         try:
             await asyncio.wait([ending])
@@ -75,13 +86,15 @@ class Children:
                 await asyncio.wait([ending])
         return ending.result() or 0
 
-    async def attempt(self, argv: Sequence[str], *more: int) -> str:
+    async def attempt(self, argv: Sequence[str], *more: int, view: View | None = None) -> str:
         """What it said was wrong, or "". It gets `more` as descriptors from 3 on."""
         with open(os.memfd_create("said"), "rb") as said:  # noqa: PTH123 - it has no path
-            code = await self.run(argv, [self.null, self.null, said.fileno(), *more])
+            code = await self.run(argv, [self.null, self.null, said.fileno(), *more], view)
             text = os.pread(said.fileno(), _LAST_WORDS, 0).decode(errors="replace").strip()
-        return (text or f"{argv[0]} ended with code {code}") if code else ""
+        return (plain_words(text) or f"{argv[0]} ended with code {code}") if code else ""
 
-    async def require(self, aim: str, argv: Sequence[str], remedy: str | None = None) -> None:
-        if said := await self.attempt(argv):
+    async def require(
+        self, aim: str, argv: Sequence[str], remedy: str | None = None, view: View | None = None
+    ) -> None:
+        if said := await self.attempt(argv, view=view):
             raise EngineError(f"Could not {aim}: {said}", remedy=remedy)

@@ -96,7 +96,7 @@ class OciDeployment:
             self._record.add(name, labels | {"id": folder.name, "image": spec.image.id})
             if not self._is_fork:
                 folder.mkdir()
-                make_layer(folder / "upper")
+                make_layer(folder / "upper", [*map(Path, blueprint.layers)])
             bundle.write(
                 folder, blueprint, self._place(spec.service), host, fills=not self._is_fork
             )
@@ -118,29 +118,35 @@ class OciDeployment:
             joined["network"] = gateway.namespaces[owner.name]
             addresses = gateway.layout.members[owner.name].addresses
         elif owner is not service and not on_hosts_network:
-            joined["network"] = self._namespace_of(owner.name, "net", service)
-        if (service.pid or "").startswith("service:"):
-            joined["pid"] = self._namespace_of(str(service.pid).partition(":")[2], "pid", service)
+            joined["network"] = f"/proc/{self._pid_of(owner.name, service)}/ns/net"
+        lenders = {
+            kind: self._pid_of(mode.removeprefix("service:"), service)
+            for kind, mode in {"pid": service.pid, "ipc": service.ipc}.items()
+            if mode and mode.startswith("service:")
+        }
+        joined |= {kind: f"/proc/{pid}/ns/{kind}" for kind, pid in lenders.items()}
         usual = os.uname().nodename if on_hosts_network else random_hostname()
         hostname = service.hostname or self._hostnames.get(owner.name) or usual
         self._hostnames[service.name] = os.uname().nodename if service.uts == "host" else hostname
         return bundle.Place(
             hostname=self._hostnames[service.name],
+            shm_from=lenders.get("ipc"),
             joined=joined,
+            is_online=reach.reach_of(self._plan.project, service) == "online",
             addresses=addresses,
             on_hosts_network=on_hosts_network,
             network_owner=self._folders[owner.name],
             volumes=self._volumes,
         )
 
-    def _namespace_of(self, other: str, kind: str, service: Service) -> str:
+    def _pid_of(self, other: str, service: Service) -> int:
         container = self._containers.get(other)
         if not (container and container.is_alive):
             raise StartupError(
                 f"Service {service.name!r} shares a namespace with {other!r}, which has ended.",
                 service=service.name,
             )
-        return f"/proc/{container.pid}/ns/{kind}"
+        return container.pid
 
     async def fork(self, identity: Identity, services: Sequence[str]) -> "OciDeployment":
         async def fill(fork: OciDeployment) -> None:

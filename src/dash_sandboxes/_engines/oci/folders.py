@@ -38,6 +38,8 @@ class Launch:
     group_add: list[str]
     owns_working_dir: bool
     keeps_stdin_open: bool
+    # The process whose /dev/shm it shares.
+    shm_from: int | None
     # The folders of the volumes that get the image's files if they are empty, by target.
     to_fill: dict[str, str]
     # The ids to which files in the container's folder are to belong, by name.

@@ -25,9 +25,10 @@ from ..worker.calls import Answerer, outcome_of
 from ..worker.link import Message
 from ..worker.packets import Packets
 from . import accounts, overlay, removal
-from .children import Children
+from .children import Children, plain_words
 from .console import Console
 from .folders import Launch, is_in, is_kept
+from .views import View
 
 T = TypeVar("T")
 
@@ -66,7 +67,6 @@ class Monitor:
         # A job's end signals every process, and our run may yet need us to tidy up.
         for name in ("TERM", "INT", "HUP", "QUIT", "USR1", "USR2", "ALRM", "XCPU"):
             signal.signal(signal.Signals[f"SIG{name}"], lambda *_: None)
-        overlay.hide_our_mounts()
         self._link.send(pid=os.getpid())
         await self._link.receive(self._calls.take)
         await self._calls.cancel_all()
@@ -110,11 +110,15 @@ class Monitor:
             await removal.forget(self._children, folder, launch, box.containers[folder].has_cgroup)
         container = box.containers.setdefault(folder, _Container(launch))
         console, container.has_cgroup = container.console, True
-        with overlay.mounted(folder, launch) as root, contextlib.ExitStack() as starting:
-            process = accounts.process_as(launch.user, launch, root)
-            _furnish(folder, root, launch, process)
+        with contextlib.closing(View()) as view, contextlib.ExitStack() as starting:
+            with view.entered():
+                root = overlay.mount(folder, launch)
+                process = accounts.process_as(launch.user, launch, root)
+                _furnish(folder, root, launch, process)
+            if launch.shm_from:
+                view.borrow(launch.shm_from, "/dev/shm", folder / "shm")
             async with box.filling:
-                await self._fill_volumes(root, launch)
+                await self._fill_volumes(view, root, launch)
             (folder / "config.json").write_text(json.dumps({**launch.config, "process": process}))
             flags = [*launch.run_flags, f"--bundle={folder}", f"--pid-file={folder / 'pid'}"]
             if process["terminal"]:
@@ -124,20 +128,22 @@ class Monitor:
             if carrier:
                 flags, streams = [*flags, "--preserve-fds=1"], [*streams, carrier]
             command = launch.command("run", "--detach", *flags, folder.name)
-            code = await self._children.run(command, streams)
+            code = await self._children.run(command, streams, view)
         if code:
-            raise StartupError(console.text()[-2000:] or f"the runtime ended with code {code}")
+            raise StartupError(plain_words(console.text()) or f"the runtime ended with code {code}")
         container.pid = int((folder / "pid").read_text())
         container.ending = self._children.adopt(container.pid)
         container.has_cgroup = removal.may_have_cgroup(folder, container.pid)
         return container.pid
 
-    async def _fill_volumes(self, root: Path, launch: Launch) -> None:
+    async def _fill_volumes(self, view: View, root: Path, launch: Launch) -> None:
         """As under Docker, one that is empty gets what the image has there, and its owner."""
         for target, volume in launch.to_fill.items():
-            if (source := resolved(root, target)).is_dir() and not any(Path(volume).iterdir()):
+            with view.entered():
+                has_files = (source := resolved(root, target)).is_dir()
+            if has_files and not any(Path(volume).iterdir()):
                 command = copying.copy_command(source, volume)
-                await self._children.require(f"fill the volume at {target}", command)
+                await self._children.require(f"fill the volume at {target}", command, view=view)
 
     async def _do_wait(self, folder: Path) -> int | None:
         ending = self._container(folder).ending
@@ -184,8 +190,10 @@ class Monitor:
         if not whole:
             return await save(copying.copy_command(folder / "upper", target))
         await save(removal.delete_command(Path(target)))
-        with overlay.mounted(folder, launch, writable=False) as view:
-            await save(copying.copy_command(view, target))
+        with contextlib.closing(View()) as view:
+            with view.entered():
+                root = overlay.mount(folder, launch, writable=False)
+            await save(copying.copy_command(root, target), view=view)
 
     async def _do_signal(self, folder: Path, number: int) -> None:
         container = self._container(folder)

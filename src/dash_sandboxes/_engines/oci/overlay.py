@@ -1,12 +1,9 @@
-"""A container's root. It is mounted where only we see it, and only until the runtime has a copy.
-
-So it goes with the container, however that ends, and there is never a mount to clean up.
-"""
+"""A container's root: its image's layers, with its own on top."""
 
 import contextlib
 import os
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from ctypes import c_ulong
 from pathlib import Path
 
@@ -14,21 +11,15 @@ from ..._errors import EngineError, ImageError
 from ..worker.libc import call_libc
 from .folders import Launch
 
-_CLONE_NEWNS, _MS_REC, _MS_SLAVE, _MNT_DETACH = 0x20000, 0x4000, 0x80000, 2
 _REMEDY = (
     "The oci provider needs Linux 5.11 or later, and Podman's store on a local disk that is no "
     "overlay itself. `dash-sandboxes doctor` shows where that is. Or use the podman provider."
 )
 
 
-def hide_our_mounts() -> None:
-    call_libc("unshare", _CLONE_NEWNS)
-    call_libc("mount", None, b"/", None, c_ulong(_MS_REC | _MS_SLAVE), None)
-
-
-@contextlib.contextmanager
-def mounted(container: Path, launch: Launch, *, writable: bool = True) -> Iterator[Path]:
-    root = container / ("root" if writable else "view")
+def mount(container: Path, launch: Launch, *, writable: bool = True) -> Path:
+    """Call it in a `View`."""
+    root = container / "root"
     root.mkdir(exist_ok=True)
     with contextlib.ExitStack() as opened:
 
@@ -63,8 +54,4 @@ def mounted(container: Path, launch: Launch, *, writable: bool = True) -> Iterat
         except OSError as error:
             problem = f"Cannot mount a sandbox's files in {container}: {error.strerror}."
             raise EngineError(problem, remedy=_REMEDY) from error
-    try:
-        yield root
-    finally:
-        with contextlib.suppress(OSError):  # someone may have deleted the folder
-            call_libc("umount2", bytes(root), _MNT_DETACH)
+    return root

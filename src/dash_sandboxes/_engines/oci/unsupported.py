@@ -34,7 +34,7 @@ def _problems(project: Project, service: Service) -> Iterator[str]:
     # With no cgroup, nothing would find the processes of a container that has the host's pids.
     if (service.pid or "").startswith(("host", "container:")):
         yield f"pid: {service.pid}"
-    if ":" in (service.ipc or ""):
+    if (service.ipc or "").startswith("container:"):
         yield f"ipc: {service.ipc}"
     lists = {
         "devices": [each for each in service.devices if not each.startswith("/")],

@@ -258,23 +258,21 @@ async def _gateway(service: Service, names: Names, host: Host) -> str:
         return "host-gateway"
     if host.rootless and not host.remote:
         # A rootless bridge ends in a namespace of Podman's, not on the host.
-        return _own_address(host)
+        return own_address(host)
     return await Podman().gateway(names.network(keys[0]))
 
 
-def _own_address(host: Host) -> str:
-    """Pasta takes the addresses of the main interface for its own, so those do not lead out."""
-    uses_pasta = host.version >= (5,) and host.info["host"].get("rootlessNetworkCmd") in (
-        None,
-        "pasta",
-    )
+def own_address(host: Host | None = None) -> str:
+    """Under `host`, pasta takes the main interface's addresses, so those do not lead out."""
+    helper = host.info["host"].get("rootlessNetworkCmd") if host else None
+    uses_pasta = host and host.version >= (5,) and helper in (None, "pasta")
     taken = _main_interface() if uses_pasta else None
     for interface, addresses in psutil.net_if_addrs().items():
         for each in addresses if interface != taken else ():
             if each.family == socket.AF_INET and not each.address.startswith("127."):
                 return each.address
-    endpoints = "PodmanConfig(endpoints=...) to reach a service on the host."
-    if taken:
+    endpoints = "the config's `endpoints` to reach a service on the host."
+    if host and taken:
         raise UnsupportedError(
             f"`host-gateway` cannot reach this host under rootless Podman {host.version_text}: "
             f"its only address is that of {taken}, which pasta takes for the containers' own.",
