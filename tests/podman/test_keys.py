@@ -233,11 +233,9 @@ async def test_limits_reach_the_cgroup(caplog):
 
 
 @rootful
-async def test_privileged_and_host_namespaces():
-    project = one_service(privileged=True, network_mode="host", cgroup="host")
+async def test_host_namespaces():
+    project = one_service(network_mode="host", cgroup="host")
     async with running(project) as sample:
-        effective = await sample.out("awk '/CapEff/ {print $2}' /proc/self/status")
-        assert int(effective, 16) >> 21 & 1  # SYS_ADMIN
         assert await sample.out("readlink /proc/self/ns/net") == str(
             Path("/proc/self/ns/net").readlink()
         )

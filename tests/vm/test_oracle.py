@@ -21,6 +21,8 @@ def in_podmans_store(run, archive):
 SUBJECTS = {
     differences.ROOTLESS: ("podman", support.run, in_podmans_store),
     differences.ROOTFUL: ("podman", vm.as_root, in_podmans_store),
+    differences.ROOTLESS_OCI: ("oci", support.run, in_podmans_store),
+    differences.ROOTFUL_OCI: ("oci", vm.as_root, in_podmans_store),
 }
 
 

@@ -22,8 +22,10 @@ class Cgroup:
         for line in read_if_there(f"/proc/{pid}/cgroup").splitlines():
             _, controller, path = line.split(":", 2)
             # The limits are on the cgroup named for the container; crun puts processes below it.
-            if own := re.match(rf"/(.*{container_id}[^/]*)", path):
-                self._folders.append(CGROUPS / controller / own[1])
+            above, found, rest = path.rpartition(container_id)
+            if found:
+                own = above + found + rest.partition("/")[0]
+                self._folders.append(CGROUPS / controller / own.lstrip("/"))
 
     def exists(self) -> bool:
         return any(folder.exists() for folder in self._folders)

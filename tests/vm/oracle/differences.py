@@ -12,6 +12,7 @@ from pathlib import Path
 from tests.support.pages import replace_section
 
 ROOTLESS, ROOTFUL = "rootless Podman", "rootful Podman"
+ROOTLESS_OCI, ROOTFUL_OCI = "rootless `oci`", "rootful `oci`"
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,8 @@ _START_SECONDS = 120.0
 
 
 class Monitor:
-    def __init__(self, worker: Worker, stream: socket.socket) -> None:
+    def __init__(self, launcher: Launcher, worker: Worker, stream: socket.socket) -> None:
+        self.launcher = launcher
         self.pid = 0
         self.is_lost = False
         self._worker = worker
@@ -71,7 +72,7 @@ async def _start(launcher: Launcher) -> Monitor:
     worker = await worker_of(launcher)
     ours, theirs = socket_pair(socket.SOCK_SEQPACKET)
     with theirs:
-        monitor = Monitor(worker, ours)
+        monitor = Monitor(launcher, worker, ours)
         await worker.ask(b"M", theirs)
     async with asyncio.timeout(_START_SECONDS):
         await monitor.settled.wait()

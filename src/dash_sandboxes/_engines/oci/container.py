@@ -202,7 +202,10 @@ class OciContainer:
 
     async def access(self, user: str | None) -> Access:
         ports = self._gateway.ports.get(self.spec.service.name, ()) if self._gateway else ()
-        return Access(shell=inventory.entry_to(self.folder, user, terminal=True), ports=ports)
+        return Access(
+            shell=inventory.entry_to(self._monitor.launcher, self.folder, user, terminal=True),
+            ports=ports,
+        )
 
     async def stats(self) -> Stats | None:
         if "memory" in self._store.host.controllers:

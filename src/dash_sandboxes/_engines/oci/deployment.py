@@ -54,7 +54,7 @@ class OciDeployment:
         self._store, self._plan, self._identity, self._monitor = store, plan, identity, monitor
         home = Path(store.host.info["store"]["graphRoot"], "dash-sandboxes")
         self._folder = home / f"{identity.name}@{reaper.run_id()}"
-        self._ticket = inventory.watch(home)
+        self._ticket = inventory.watch(plan.launcher, home)
         self._record = folders.record_in(self._folder)
         self._folders = {name: self._folder / secrets.token_hex(32) for name in plan.blueprints}
         own = {key: self._folder / "volumes" / key_of(key) for key in plan.project.volumes}

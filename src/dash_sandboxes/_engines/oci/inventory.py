@@ -14,20 +14,21 @@ from ..._model.inventory import ListedSandbox, Resource, by_sandbox
 from ..._runtime import reaper
 from ..._runtime.processes import run_process
 from ..podman.launcher import launcher_of
+from ..worker.launcher import Launcher
 from .folders import first_pid, record_in, sandbox_folders
 
 DOCTOR = "Run `dash-sandboxes doctor --provider oci` to check this host."
 
 
-def _as_root(module: str, *arguments: str | Path) -> tuple[str, ...]:
-    program = (sys.executable, "-P", "-m", f"{__package__}.{module}", *map(str, arguments))
-    return (*launcher_of(os.geteuid() != 0).prefix, *program)
+def _as_root(launcher: Launcher, module: str, *arguments: str | Path) -> tuple[str, ...]:
+    program = (sys.executable, "-P", "-m", f"{__package__}.{module}")
+    return (*launcher.prefix, *program, *map(str, arguments))
 
 
-def watch(home: Path) -> reaper.Ticket:
+def watch(launcher: Launcher, home: Path) -> reaper.Ticket:
     """While one is out, our death removes all this run's sandboxes that are not kept."""
-    env = dict(launcher_of(os.geteuid() != 0).env)
-    return reaper.run_command(_as_root("removal", "--run", home, reaper.run_id()), env)
+    command = _as_root(launcher, "removal", "--run", home, reaper.run_id())
+    return reaper.run_command(command, dict(launcher.env))
 
 
 def may_have_sandboxes() -> bool:
@@ -62,8 +63,8 @@ def _folders_of(names: set[str]) -> list[Path]:
 
 async def remove(sandboxes: Sequence[ListedSandbox]) -> None:
     if folders := _folders_of({each.name for each in sandboxes}):
-        env = launcher_of(os.geteuid() != 0).environment
-        done = await run_process(*_as_root("removal", *folders), env=env)
+        launcher = launcher_of(os.geteuid() != 0)
+        done = await run_process(*_as_root(launcher, "removal", *folders), env=launcher.environment)
         if not done.ok:
             raise EngineError(done.error_text)
 
@@ -73,8 +74,12 @@ def shell(
 ) -> Sequence[str]:
     if not (folders := _folders_of({sandbox.name})):
         raise NotRunningError(f"{sandbox.name} has been removed.")
-    return entry_to(folders[0] / container.id, user, terminal=terminal)
+    return entry_to(
+        launcher_of(os.geteuid() != 0), folders[0] / container.id, user, terminal=terminal
+    )
 
 
-def entry_to(container: Path, user: str | None, *, terminal: bool) -> tuple[str, ...]:
-    return _as_root("entering", container, user or "", *["terminal"] * terminal)
+def entry_to(
+    launcher: Launcher, container: Path, user: str | None, *, terminal: bool
+) -> tuple[str, ...]:
+    return _as_root(launcher, "entering", container, user or "", *["terminal"] * terminal)

@@ -27,6 +27,7 @@ from ..worker.packets import Packets
 from . import accounts, overlay, removal
 from .children import Children, plain_words
 from .console import Console
+from .filters import CompiledFilters
 from .folders import Launch, is_in, is_kept
 from .views import View
 
@@ -61,6 +62,7 @@ class Monitor:
         self._link = Packets(stream)
         self._calls = Answerer(self._link, Tasks(), self._answer)
         self._sandboxes = collections.defaultdict[Path, _Sandbox](_Sandbox)
+        self._filters = CompiledFilters()
         self._slots = asyncio.Semaphore(_AT_ONCE)
 
     async def run(self) -> None:
@@ -119,7 +121,9 @@ class Monitor:
                 view.borrow(launch.shm_from, "/dev/shm", folder / "shm")
             async with box.filling:
                 await self._fill_volumes(view, root, launch)
-            (folder / "config.json").write_text(json.dumps({**launch.config, "process": process}))
+            annotations = self._filters.annotations_for(launch)
+            config = {**launch.config, "process": process, "annotations": annotations}
+            (folder / "config.json").write_text(json.dumps(config))
             flags = [*launch.run_flags, f"--bundle={folder}", f"--pid-file={folder / 'pid'}"]
             if process["terminal"]:
                 flags.append(f"--console-socket={console.terminal(folder, starting)}")
@@ -131,6 +135,7 @@ class Monitor:
             code = await self._children.run(command, streams, view)
         if code:
             raise StartupError(plain_words(console.text()) or f"the runtime ended with code {code}")
+        self._filters.learn_from(folder, launch)
         container.pid = int((folder / "pid").read_text())
         container.ending = self._children.adopt(container.pid)
         container.has_cgroup = removal.may_have_cgroup(folder, container.pid)

@@ -1,7 +1,8 @@
 """What `prepare` works out for a project: all that is the same for each of its samples."""
 
+import functools
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from ..._errors import EngineError, UnsupportedError
@@ -15,6 +16,7 @@ from ..host_files import require_mount_sources
 from ..podman import bind_access, networks
 from ..podman.client import Podman, failure_or_raise
 from ..podman.client.failures import missing_volume
+from ..podman.host import Host
 from ..podman.image_store import ImageStore
 from ..podman.images import PodmanImage
 from ..podman.launcher import launcher_of
@@ -23,7 +25,6 @@ from ..worker.planning import OwnNetworks, plan_networks
 from ..worker.process import worker_of
 from . import bundle, layers, runtimes
 from .bundle import Blueprint
-from .inventory import DOCTOR
 from .unsupported import require_support
 
 
@@ -44,7 +45,7 @@ async def make_plan(
     host, services = store.host, project.services.values()
     require_support(project)
     chosen = {each.name: runtimes.choose(each.runtime or runtime, host) for each in services}
-    launcher = replace(launcher_of(host.rootless), remedy=DOCTOR)
+    launcher = _launcher_on(host)
     members = [each for each in services if reach.attachments(each)]
     ours = plan_networks(project, members, launcher) if members else None
     for service in services:
@@ -63,6 +64,11 @@ async def make_plan(
     named = {key: volume.external for key, volume in project.volumes.items() if volume.external}
     external = {key: await _folder_of_volume(name) for key, name in named.items()}
     return OciPlan(project, specs, blueprints, launcher, ours, external)
+
+
+@functools.cache
+def _launcher_on(host: Host) -> Launcher:
+    return launcher_of(host.rootless)
 
 
 async def _folder_of_volume(name: str) -> Path:
