@@ -2,7 +2,8 @@
 
 import pytest
 
-from dash_sandboxes import ConfigError, SyncSandbox
+from dash_sandboxes import ConfigError, StartupError, SyncSandbox
+from tests.clusters.helpers import script
 from tests.contract.images import recorder
 
 WHAT_RAN = "until [ -e /tmp/ran ]; do sleep 0.05; done; cat /tmp/ran"
@@ -37,3 +38,13 @@ def test_a_bare_image_runs_nothing_of_its_own(bare):
         everything = box.exec("cat /proc/[0-9]*/cmdline; ls /tmp").stdout
     assert "cmdline" in everything
     assert not [sign for sign in ("image-", "sleep\x001d", "ran\n") if sign in everything]
+
+
+@pytest.mark.parametrize("init", [True, pytest.param(False, marks=pytest.mark.slow)])
+def test_a_program_that_should_only_wait_and_fails_at_once_fails_the_start(compose, tmp_path, init):
+    with SyncSandbox(compose(command="sleep 1d", init=init)):  # so that the image is known to run
+        pass
+    broken = script(tmp_path / "sleep", "exit 3")
+    keys = {"command": "/old/sleep infinity", "volumes": [f"{broken}:/old/sleep:ro"], "init": init}
+    with pytest.raises(StartupError, match="exited with code 3"):
+        SyncSandbox(compose(**keys)).start()

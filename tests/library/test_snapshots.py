@@ -2,10 +2,19 @@ import asyncio
 
 import pytest
 
-from dash_sandboxes import CommandTimeoutError, PodmanConfig, Sandbox, SandboxError, SyncSandbox
+from dash_sandboxes import (
+    CommandTimeoutError,
+    ImageError,
+    OciConfig,
+    PodmanConfig,
+    Sandbox,
+    SandboxError,
+    SyncSandbox,
+)
 from dash_sandboxes._channel import calls, connection
+from dash_sandboxes._engines.podman import snapshots
 from dash_sandboxes._engines.podman.images import find
-from dash_sandboxes._runtime.loop import call
+from dash_sandboxes._runtime.loop import call, call_sync
 from tests import support
 from tests.channel.helpers import eventually
 from tests.support.guests import go_deaf
@@ -50,7 +59,7 @@ def test_a_snapshot_starts_a_later_sandbox(busybox_image, no_leftovers):
         saved = box.snapshot("step-1")
         stats = box.stats()
         assert stats.memory_bytes > 0 and stats.pids >= 2
-    assert [each.name for each in SyncSandbox.list_snapshots()] == ["step-1"]
+    assert SyncSandbox.list_snapshots() == [saved]
     with SyncSandbox(saved) as later:
         assert later.read_file("state") == "saved"
     SyncSandbox.delete_snapshot(saved)
@@ -80,3 +89,67 @@ async def test_a_long_snapshot_costs_no_running_process(busybox_image, monkeypat
         with pytest.raises(CommandTimeoutError) as caught:
             await timed
         assert caught.value.reason == "command"
+
+
+def test_a_snapshot_warns_of_the_volumes_that_it_leaves_out(busybox_image, caplog):
+    service = {"image": busybox_image, "command": "sleep 1d", "network_mode": "none"}
+    with SyncSandbox({"services": {"default": service | {"volumes": ["/repo"]}}}) as box:
+        box.fork().stop()
+        assert not caplog.messages
+        box.delete_snapshot(box.snapshot())
+    assert ["leaves out its volumes (/repo)" in each for each in caplog.messages] == [True]
+
+
+@pytest.mark.parametrize("name", ["step-2", "Step_2"])
+def test_a_snapshots_name_in_place_of_an_image_is_told_apart(
+    busybox_image, name, tmp_path, monkeypatch
+):
+    blocked = tmp_path / "registries.conf"
+    blocked.write_text('[[registry]]\nlocation = "docker.io"\nblocked = true\n')
+    monkeypatch.setenv("CONTAINERS_REGISTRIES_CONF", str(blocked))
+    with SyncSandbox(busybox_image) as box:
+        saved = box.snapshot(name)
+    with pytest.raises(ImageError, match=f"'{name}' is the name of a snapshot"):
+        SyncSandbox(name).start()
+    SyncSandbox.delete_snapshot(saved)
+
+
+def test_forks_share_one_commit_which_goes_with_the_last(busybox_image):
+    before = images()
+    with SyncSandbox(busybox_image) as box:
+        assert box.forks(0) == []
+        with pytest.raises(ValueError, match="-1 forks"):
+            box.forks(-1)
+        forks = box.forks(3)
+    for each in forks:
+        assert len(images() - before) == 1
+        assert each.exec("true").success
+        each.stop()
+    assert images() == before
+
+
+@pytest.mark.parametrize(
+    ("config_type", "most_layers", "depth"),
+    [
+        (PodmanConfig, 2, 4),
+        pytest.param(PodmanConfig, None, 135, marks=pytest.mark.slow),
+        pytest.param(OciConfig, None, 135, marks=pytest.mark.slow),
+    ],
+)
+def test_a_chain_of_forks_reaches_any_depth(
+    busybox_image, monkeypatch, config_type, most_layers, depth
+):
+    if most_layers:
+        monkeypatch.setattr(snapshots, "_MOST_LAYERS", most_layers)
+    before, box = images(), SyncSandbox(config_type(image=busybox_image))
+    box.start()
+    box.exec("rm /bin/vi")
+    for step in range(depth):
+        with box:
+            box.exec(f"echo {step} >>steps")
+            box = box.fork()
+    with box:
+        assert box.exec("wc -l <steps; ls /bin/vi").stdout == f"{depth}\n"
+        image = call_sync(find(box._session._container.spec.image.id))
+        assert image.depth <= snapshots._MOST_LAYERS
+    assert images() == before

@@ -14,15 +14,18 @@ from tests.networks.servers import Internet
 
 IMAGES = {"busybox": support.BUSYBOX, "debian": support.DEBIAN}
 
-# The gateway is the same on every engine, so `make test-clusters` runs only these on the others.
-ON_EVERY_ENGINE = re.compile(r"cybench|test_services.*\[apptainer|large_bodies.*\[slurm-http\]")
+# The gateway is the same on every engine, so CI runs only these on all but rootful Podman.
+ON_EVERY_ENGINE = re.compile(
+    r"cybench.*\[(?!rootless-oci)|test_services.*\[(apptainer|oci)|large_bodies.*\[slurm-http\]"
+)
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
         is_ours = item.path.parent == Path(__file__).parent and "projects" in item.fixturenames
-        is_repeat = item.get_closest_marker("clusters") and not ON_EVERY_ENGINE.search(item.nodeid)
+        is_other = item.get_closest_marker("clusters") or "[oci" in item.nodeid
+        is_repeat = is_other and not ON_EVERY_ENGINE.search(item.nodeid)
         if is_ours and is_repeat:
             item.add_marker(pytest.mark.slow)
 

@@ -18,7 +18,7 @@ CURL = "curl -fsSk --max-time 20"
 
 def powerful(projects):
     """Apptainer adds no capabilities."""
-    can_add = projects.engine.provider == "podman" or projects.engine.fields
+    can_add = projects.engine.launcher != "apptainer"
     return {"cap_add": ["NET_RAW", "NET_ADMIN"]} if can_add else {}
 
 

@@ -147,7 +147,7 @@ def name_server(projects):
 
 def test_a_service_can_run_a_name_server_that_another_uses(projects):
     names = name_server(projects) | {"networks": {"back": {"ipv4_address": "10.5.0.53"}}}
-    takes_dns = projects.engine.provider == "podman"
+    takes_dns = projects.engine.provider in ("podman", "oci")
     default = {"networks": ["back"], **({"dns": ["10.5.0.53"]} if takes_dns else {})}
     with projects.sandbox({"default": default, "names": names}, TOP) as box:
         server = "" if takes_dns else "10.5.0.53"

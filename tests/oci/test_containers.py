@@ -18,16 +18,16 @@ from dash_sandboxes import (
     UnsupportedError,
 )
 from dash_sandboxes._loading.resolve import Resolved
-from dash_sandboxes._model.project import Limits
+from dash_sandboxes._model.project import Limits, Mount
 from tests import support
 from tests.networks.helpers import output
-from tests.podman.support import compose, limited, one_service
+from tests.podman.support import limited, one_service
 
 pytestmark = pytest.mark.usefixtures("no_leftovers")
 
 
-def sandbox(project=None, **fields):
-    return SyncSandbox(Resolved(OciConfig(), project or one_service(**fields)))
+def sandbox(**fields):
+    return SyncSandbox(Resolved(OciConfig(), one_service(**fields)))
 
 
 def container_of(box):
@@ -103,8 +103,8 @@ def test_a_bind_sees_what_the_host_has_mounted_since_the_first_sandbox(tmp_path)
     support.run("mount", "-t", "tmpfs", "-o", "size=64k", "tmpfs", tmp_path)
     try:
         (tmp_path / "file").write_text("mounted")
-        text = f"services: {{default: {{image: BUSYBOX, command: sleep 1d, network_mode: none, volumes: ['{tmp_path}:/data:ro']}}}}"
-        with sandbox(compose(text, tmp_path)) as box:
+        mount = Mount(type="bind", source=str(tmp_path), target="/data", read_only=True)
+        with sandbox(mounts=(mount,)) as box:
             assert box.read_file("/data/file") == "mounted"
     finally:
         support.run("umount", tmp_path)

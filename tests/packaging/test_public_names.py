@@ -21,9 +21,9 @@ NAMES = {
     "dash_sandboxes": """
         Sandbox SyncSandbox Process SyncProcess ExecResult FileInfo Snapshot Stats
         Connection SandboxRecord
-        ApptainerConfig BridgeConfig PodmanConfig SlurmConfig OutsideEndpoint
+        ApptainerConfig BridgeConfig OciConfig PodmanConfig SlurmConfig OutsideEndpoint
         ApptainerSandboxEnvironment BridgeSandboxEnvironment PodmanSandboxEnvironment
-        SlurmSandboxEnvironment podman
+        OciSandboxEnvironment SlurmSandboxEnvironment podman
         CommandTimeoutError ConfigError EndpointError EngineError ImageError NotRunningError
         OutputLimitError ProtocolError SandboxError SandboxLostError StartupError UnknownUserError
         UnsupportedError
@@ -84,6 +84,7 @@ SANDBOX = {
     "list_snapshots()",
     "delete_snapshot(snapshot)",
     "fork()",
+    "forks(n)",
     "stats()",
     "set_allowed_hosts(hosts)",
     "record()",
@@ -134,11 +135,13 @@ CONTAINER = {
 }
 DEFAULTS = {
     dash_sandboxes.PodmanConfig: {**CONTAINER, "runtime": None},
+    dash_sandboxes.OciConfig: {**CONTAINER, "runtime": None},
     dash_sandboxes.ApptainerConfig: CONTAINER,
     dash_sandboxes.SlurmConfig: {
         **CONTAINER,
         **dict.fromkeys(["partition", "account", "gpus"]),
         "engine": "apptainer",
+        "per_job": 1,
         "time_limit": 4 * 3600,
         "queue_timeout": 3600,
         "srun_args": (),

@@ -112,6 +112,7 @@ def build_project(folder, dockerfile, **build):
     return one_service(build=Build(context=str(folder), network="none", **build))
 
 
+podman_only = pytest.mark.skipif(CONFIG.provider != "podman", reason="it looks at Podman itself")
 local = pytest.mark.skipif("remote" in KIND, reason="a server takes no settings from its client")
 rootful = pytest.mark.skipif("rootless" in KIND, reason="needs cgroups or networks of root's")
 # The virtual machine gives an ordinary user networks, and with a login session cgroups too.

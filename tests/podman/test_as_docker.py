@@ -15,7 +15,7 @@ from dash_sandboxes._errors import UnknownUserError, UnsupportedError
 from dash_sandboxes._model.images import Image
 from dash_sandboxes._model.plan import ContainerSpec
 from tests import support
-from tests.podman.support import compose, local, one_service, rootful, running
+from tests.podman.support import compose, local, one_service, podman_only, rootful, running
 from tests.podman.test_adapting import own_engine_setting, own_settings
 
 # Each call has arguments that the kernel refuses, or that change nothing.
@@ -114,6 +114,7 @@ async def test_a_read_only_root_of_another_users_is_ready_too():
 
 
 @local
+@podman_only
 async def test_the_hook_follows_no_link_of_the_images_and_the_users_hooks_still_run(
     tmp_path, monkeypatch
 ):
@@ -156,6 +157,7 @@ async def test_every_user_has_the_groups_that_docker_exec_gives():
             assert (await fork.exec(GROUPS % 1)).stdout.strip() == "0 44 77 65534"
 
 
+@podman_only
 async def test_with_no_capabilities_an_added_group_is_kept_or_gives_a_warning(caplog):
     async with running(one_service(group_add=("44",), cap_drop=("ALL",))) as sample:
         assert "44" in (await sample.out(GROUPS % "self")).split()

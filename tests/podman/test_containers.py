@@ -23,6 +23,7 @@ from tests.podman.support import (
     local,
     one_service,
     podman,
+    podman_only,
     prepared,
     running,
     unique,
@@ -30,6 +31,7 @@ from tests.podman.support import (
 from tests.support import vm
 
 
+@podman_only
 async def test_state_follows_the_container():
     script = "until [ -e /stop ]; do sleep 0.05; done; echo out; echo err >&2; exit 4"
     async with running(one_service(command=("sh", "-c", script))) as sample:
@@ -52,6 +54,7 @@ async def test_state_follows_the_container():
     ],
     ids=["run", "created first", "started again"],
 )
+@podman_only
 async def test_a_container_knows_its_id(fields):
     async with running(one_service(**fields)) as sample:
         assert sample.container.id == inspected(sample.container.name)["Id"]
@@ -59,6 +62,7 @@ async def test_a_container_knows_its_id(fields):
 
 @local
 @limited
+@podman_only
 async def test_a_kill_is_blamed_on_memory_only_with_evidence():
     limits = Limits(memory=32 << 20, memory_swap=32 << 20)
     hog = "until [ -e /go ]; do sleep 0.05; done; exec dd if=/dev/zero of=/dev/null bs=96M count=1"
@@ -152,6 +156,7 @@ async def test_a_temporary_snapshot_is_not_listed():
     assert podman("image", "exists", snapshot.image, check=False).returncode == 1
 
 
+@podman_only
 def test_a_forks_image_that_cannot_be_removed_yet_is_left_to_the_reaper(busybox_image):
     program = f"""
         import subprocess
@@ -178,6 +183,7 @@ def test_a_snapshot_of_format_1_is_still_listed():
 @pytest.mark.parametrize(
     "flags", [[], ["--read-only", "--user=agent", "--workdir=/home/agent"]], ids=["plain", "locked"]
 )
+@podman_only
 async def test_attaching_to_a_container_of_someone_elses(flags):
     command = ["run", "-d", "--network=none", *flags, support.BUSYBOX, "sleep", "1d"]
     container_id = support.podman(*command).stdout.strip()

@@ -19,6 +19,7 @@ from tests.podman.support import (
     inspected,
     local,
     one_service,
+    podman_only,
     prepared,
     running,
     subcommands,
@@ -71,6 +72,7 @@ async def test_root_has_dockers_capabilities_and_others_have_none(box):
 
 
 @local
+@podman_only
 async def test_the_hosts_file_names_only_the_container(box):
     names = {
         name for line in (await box.out("cat /etc/hosts")).splitlines() for name in line.split()[1:]
@@ -108,6 +110,7 @@ async def test_an_unknown_user_is_named(box, user):
         await box.run("true", user=user)
 
 
+@podman_only
 async def test_access_costs_no_process(box, commands):
     access = await call(box.container.access("root"))
     assert access.shell[:8] == (
@@ -132,18 +135,20 @@ async def test_a_terminal_gets_a_term_and_a_command_gets_none(box):
     assert await box.out("cat /tmp/term; echo ${TERM-none}") == "xterm\nnone"
 
 
-async def test_an_idle_sample_takes_three_processes_and_shows_no_values(commands):
+@podman_only
+async def test_an_idle_sample_takes_two_processes_and_shows_no_values(commands):
     project = one_service(environment=VALUES, fallback_working_dir="/workspace")
     await prepared(project)
     before = len(commands())
     async with running(project) as sample:
         assert await sample.out("pwd") == "/workspace"
         created_by = " ".join(inspected(sample.container.name)["Config"]["CreateCommand"])
-    assert subcommands(commands()[before:]) == ["run", "exec", "rm"]
+    assert subcommands(commands()[before:]) == ["run", "rm"]
     assert "--env=LINES" in created_by
     assert "secret" not in created_by + "".join(commands())
 
 
+@podman_only
 async def test_a_working_dir_that_a_command_lacks_costs_two_more_processes(commands):
     project = one_service(command=("sleep", "1d"), working_dir="/new/dir")
     await prepared(project)
@@ -160,6 +165,7 @@ async def test_a_numeric_user_gets_no_passwd_entry():
         assert await sample.fails("grep 4321 /etc/passwd /etc/group")
 
 
+@podman_only
 async def test_a_value_that_would_steer_podman_is_refused():
     with pytest.raises(UnsupportedError, match="LD_PRELOAD") as raised:
         await prepared(one_service(environment={"LD_PRELOAD": "/some/library.so\n"}))
@@ -167,6 +173,7 @@ async def test_a_value_that_would_steer_podman_is_refused():
 
 
 @pytest.mark.parametrize("name", ["SIGKILL", "SIGTERM", "SIGABRT"])
+@podman_only
 async def test_a_client_that_is_killed_on_the_host_is_the_hosts_failure(monkeypatch, name):
     use_stdio(monkeypatch)
     async with running(one_service()) as sample:
@@ -180,6 +187,7 @@ async def test_a_client_that_is_killed_on_the_host_is_the_hosts_failure(monkeypa
             await call
 
 
+@podman_only
 async def test_a_guest_that_is_killed_behind_a_client_is_the_sandboxs_failure(monkeypatch):
     use_stdio(monkeypatch)
     async with running(one_service()) as sample:
@@ -188,6 +196,7 @@ async def test_a_guest_that_is_killed_behind_a_client_is_the_sandboxs_failure(mo
         assert await sample.out("echo again") == "again"
 
 
+@podman_only
 async def test_stdio_carries_every_byte(monkeypatch, commands):
     use_stdio(monkeypatch)
     async with running(one_service()) as sample:

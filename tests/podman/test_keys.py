@@ -15,7 +15,7 @@ from dash_sandboxes._core import health, startup
 from dash_sandboxes._engines import host_files
 from dash_sandboxes._engines import podman as engine_package
 from dash_sandboxes._errors import ConfigError, StartupError, UnsupportedError
-from dash_sandboxes._model import plan, reach
+from dash_sandboxes._model import plan, reach, volumes
 from dash_sandboxes._model import project as _project
 from dash_sandboxes._model.project import Gpus, Limits, Mount, Secret
 from dash_sandboxes._runtime.loop import call
@@ -27,6 +27,7 @@ from tests.podman.support import (
     local,
     one_service,
     podman,
+    podman_only,
     prepared,
     rootful,
     running,
@@ -144,6 +145,7 @@ async def test_the_command_starts_in_the_working_dir_that_was_made(box):
     assert await call(box.container.logs()) == "started in /new/dir"
 
 
+@podman_only
 async def test_what_only_podman_sees(box):
     config = inspected(box.container.name)["Config"]
     assert (config["Labels"]["note"], config["Annotations"]["note"]) == ('a, "b"', "c")
@@ -221,7 +223,7 @@ async def test_limits_reach_the_cgroup(caplog):
             return await sample.out(f"cd /sys/fs/cgroup; cat {' '.join(files)} 2>/dev/null; true")
 
         assert await read("memory/memory.limit_in_bytes", "memory.max") == str(64 << 20)
-        assert inspected(sample.container.name)["HostConfig"]["MemoryReservation"] == 32 << 20
+        assert await read("memory/memory.soft_limit_in_bytes", "memory.low") == str(32 << 20)
         assert (await read("cpu/cpu.cfs_quota_us", "cpu.max")).split()[0] == "50000"
         assert await read("pids/pids.max", "pids.max") == "50"
         assert await sample.out("nproc") == "1"
@@ -307,6 +309,7 @@ async def test_what_cannot_be_honoured_is_refused_before_any_sample(fields, erro
 
 @local
 @rootful
+@podman_only
 async def test_a_gpu_request_becomes_cdi_devices_or_fails():
     if any(Path("/etc/cdi").glob("*")):
         pytest.skip("this host has devices of its own")
@@ -334,7 +337,9 @@ async def test_a_gpu_request_becomes_cdi_devices_or_fails():
 
 async def test_no_field_of_a_project_goes_unread():
     sources = [path.read_text() for path in Path(engine_package.__file__).parent.glob("*.py")]
-    text = "".join([*sources, *map(inspect.getsource, (plan, reach, host_files, startup, health))])
+    text = "".join(
+        [*sources, *map(inspect.getsource, (plan, reach, volumes, host_files, startup, health))]
+    )
     classes = [each for each in vars(_project).values() if dataclasses.is_dataclass(each)]
     fields = {field.name for each in classes for field in dataclasses.fields(each)}
     unread = {name for name in fields if f".{name}" not in text and f'"{name}"' not in text}

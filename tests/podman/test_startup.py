@@ -9,7 +9,7 @@ from dash_sandboxes._core import health
 from dash_sandboxes._errors import ConfigError, StartupError
 from dash_sandboxes._model.project import Healthcheck
 from tests import support
-from tests.podman.support import build_project, compose, leftovers, running
+from tests.podman.support import build_project, compose, leftovers, podman_only, running
 
 IDLE = "image: BUSYBOX, network_mode: none, command: sleep infinity"
 OFFLINE = "image: BUSYBOX, network_mode: none"
@@ -152,6 +152,7 @@ async def test_a_job_that_never_ends_meets_a_deadline_that_can_be_set(monkeypatc
         await failure_of(project)
 
 
+@podman_only
 async def test_a_slow_engine_has_its_own_deadline_and_uses_none_of_the_checks(
     tmp_path, monkeypatch
 ):
@@ -166,6 +167,7 @@ async def test_a_slow_engine_has_its_own_deadline_and_uses_none_of_the_checks(
 
 
 @pytest.mark.parametrize("word", ["volume create", "run --detach", "exec --workdir"])
+@podman_only
 async def test_a_cancelled_start_leaves_nothing(commands, word):
     async def start():
         async with running(services(default=script("sleep 1d"), b=IDLE)):

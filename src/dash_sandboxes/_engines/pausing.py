@@ -8,11 +8,13 @@ import time
 from collections.abc import AsyncIterator
 from pathlib import Path
 
-from .._errors import host_errors
+from .._runtime.logs import warn_once
 from .._runtime.tasks import shielded
+from .worker.libc import call_libc
 
 # One that waits for a disk stops only when that is done, and an agent can keep waking others.
 _STOPPING_SECONDS = 2.0
+_PIDFD_SEND_SIGNAL = 424  # on every architecture; Linux 5.1
 _STILL = "TtZX"
 
 
@@ -22,15 +24,24 @@ async def stopped(first_pid: int | None) -> AsyncIterator[None]:
     held: dict[int, int] = {}
     try:
         if first_pid:
-            with host_errors("pause the sandbox"):
+            try:
                 await shielded(asyncio.to_thread(_stop_all, first_pid, held))
+            except OSError as error:
+                warn_once(
+                    f"This host cannot pause a sandbox ({error.strerror}), so files that change "
+                    "while it is copied may not fit together."
+                )
         yield
     finally:
         # Children first, so that no shell wakes to find its job stopped.
         for process in reversed(held.values()):
             with contextlib.suppress(OSError):
-                signal.pidfd_send_signal(process, signal.SIGCONT)
+                _send(process, signal.SIGCONT)
             os.close(process)
+
+
+def _send(process: int, number: int) -> None:
+    call_libc("syscall", _PIDFD_SEND_SIGNAL, process, int(number), None, 0)
 
 
 def _stop_all(first_pid: int, held: dict[int, int]) -> None:
@@ -47,7 +58,7 @@ def _stop_all(first_pid: int, held: dict[int, int]) -> None:
                 with contextlib.suppress(FileNotFoundError, ProcessLookupError):
                     if pid not in held:
                         held[pid] = os.open(proc / str(pid), os.O_RDONLY | os.O_DIRECTORY)
-                    signal.pidfd_send_signal(held[pid], signal.SIGSTOP)
+                    _send(held[pid], signal.SIGSTOP)
             time.sleep(0.0002)
 
 

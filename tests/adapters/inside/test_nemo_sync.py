@@ -208,3 +208,10 @@ def test_a_missing_image_is_an_error(no_leftovers):
         sandbox.start()
 
     assert not sandbox.is_running
+
+
+def test_an_oci_config_runs_on_oci(no_leftovers):
+    with PodmanSandbox(dash_sandboxes.OciConfig(image=support.BUSYBOX)) as sandbox:
+        sandbox.start()
+        assert sandbox.exec("echo there").stdout == "there\n"
+        assert support.oci_leftovers()

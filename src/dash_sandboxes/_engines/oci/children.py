@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ..._errors import EngineError
-from ..worker.libc import call_libc
+from ..worker.libc import call_libc, nameless_file
 from .views import View
 
 _SET_CHILD_SUBREAPER = 36
@@ -74,7 +74,7 @@ class Children:
                 list(argv),
                 self._env,
                 file_actions=[(os.POSIX_SPAWN_DUP2, ours, n) for n, ours in enumerate(descriptors)],
-                setsid=True,
+                setpgroup=0,
                 setsigdef=(signal.SIGPIPE, signal.SIGXFSZ),  # Python ignores them
             )
         ending = self._endings[pid] = self._loop.create_future()
@@ -88,7 +88,7 @@ class Children:
 
     async def attempt(self, argv: Sequence[str], *more: int, view: View | None = None) -> str:
         """What it said was wrong, or "". It gets `more` as descriptors from 3 on."""
-        with open(os.memfd_create("said"), "rb") as said:  # noqa: PTH123 - it has no path
+        with open(nameless_file(), "rb") as said:  # noqa: PTH123 - it has no path
             code = await self.run(argv, [self.null, self.null, said.fileno(), *more], view)
             text = os.pread(said.fileno(), _LAST_WORDS, 0).decode(errors="replace").strip()
         return (plain_words(text) or f"{argv[0]} ended with code {code}") if code else ""

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from ..._errors import NotRunningError, SandboxError
 from ..._model.engine import LOGIN_SHELL
+from ..worker.libc import nameless_file
 from . import accounts
 from .folders import Launch, first_pid
 
@@ -20,7 +21,7 @@ def _enter(container: Path, user: str, *, terminal: bool) -> None:
         raise NotRunningError("The container is not running.")
     process = accounts.process_as(user or launch.user, launch, Path(f"/proc/{pid}/root"))
     process |= {"args": ["sh", "-c", LOGIN_SHELL], "terminal": terminal}
-    described = os.memfd_create("process", 0)
+    described = nameless_file(inheritable=True)
     os.write(described, json.dumps(process).encode())
     flags = [f"--process=/proc/self/fd/{described}", *(["--tty"] if terminal else [])]
     command = launch.command("exec", *flags, container.name)

@@ -22,6 +22,7 @@ from ..._runtime.tasks import Tasks, finish_all, shielded
 from .. import copying
 from ..inside import resolved
 from ..worker.calls import Answerer, outcome_of
+from ..worker.libc import nameless_file
 from ..worker.link import Message
 from ..worker.packets import Packets
 from . import accounts, overlay, removal
@@ -167,7 +168,7 @@ class Monitor:
             return "the container is not running"
         process = accounts.process_as(user or launch.user, launch, root)
         process |= {"args": [GUEST_PATH, "serve", "3"], "cwd": "/", "terminal": False}
-        with open(os.memfd_create("process"), "w") as described:  # noqa: PTH123 - it has no path
+        with open(nameless_file(), "w") as described:  # noqa: PTH123 - it has no path
             json.dump(process, described)
             described.flush()
             flags = ("--detach", "--preserve-fds=1", "--process=/proc/self/fd/4")
