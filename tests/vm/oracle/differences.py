@@ -13,6 +13,18 @@ from tests.support.pages import replace_section
 
 ROOTLESS, ROOTFUL = "rootless Podman", "rootful Podman"
 ROOTLESS_OCI, ROOTFUL_OCI = "rootless `oci`", "rootful `oci`"
+PODMAN, OCI = (ROOTLESS, ROOTFUL), (ROOTLESS_OCI, ROOTFUL_OCI)
+WITHOUT_ROOT, WITH_ROOT = (ROOTLESS, ROOTLESS_OCI), (ROOTFUL, ROOTFUL_OCI)
+ALL = (*PODMAN, *OCI)
+_GROUPS = {
+    ALL: "All",
+    PODMAN: "`podman`",
+    OCI: "`oci`",
+    WITHOUT_ROOT: "Rootless",
+    WITH_ROOT: "Rootful",
+    (ROOTLESS,): "Rootless `podman`",
+    (ROOTFUL,): "Rootful `podman`",
+}
 
 
 @dataclass(frozen=True)
@@ -22,7 +34,7 @@ class Difference:
     ours: str
     # Each matches whole lines of `facts.compare`, and must match at least one.
     patterns: Sequence[str]
-    only: Sequence[str] = (ROOTLESS, ROOTFUL)
+    only: tuple[str, ...] = ALL
 
 
 _DEVICES = "(null|zero|full|random|urandom|tty|fuse)"
@@ -36,6 +48,7 @@ DIFFERENCES = [
         "Before Podman 5.5, the primary group is not repeated among the others, and a command "
         "that names another user lacks those of `group_add`, with a warning",
         [r"confined\.exec Groups: 0 44 77 -> 44 77", r"confined\.other Groups: 1000 44 77 -> 77"],
+        only=PODMAN,
     ),
     Difference(
         "User and group ids",
@@ -46,7 +59,7 @@ DIFFERENCES = [
             r"\S+ user ids: 4294967295 -> 1 65536",
             r"\S+ may give a file to 197609: (yes|EPERM) -> EINVAL",
         ],
-        only=[ROOTLESS],
+        only=WITHOUT_ROOT,
     ),
     Difference(
         "Rights over the kernel",
@@ -57,7 +70,7 @@ DIFFERENCES = [
             r"locked\.other may raise its priority: yes -> EACCES",
             r"locked\.other may set a trusted attribute: yes -> EPERM",
         ],
-        only=[ROOTLESS],
+        only=WITHOUT_ROOT,
     ),
     Difference(
         "The host's files and devices",
@@ -66,16 +79,16 @@ DIFFERENCES = [
         "a mount",
         [
             rf"\S+ file (/dev/{_DEVICES}|/proc|/sys|/bound): (\d+) 0:0 (\S+) -> \3 65534:65534 \4",
-            rf"\S+ mount /dev/{_DEVICES}: absent -> devtmpfs,nosuid,noexec",
+            rf"\S+ mount /dev/{_DEVICES}: absent -> devtmpfs,nosuid(,noexec)?",
         ],
-        only=[ROOTLESS],
+        only=WITHOUT_ROOT,
     ),
     Difference(
         "The owner of `/dev/null`",
         "Root",
         "The service's user, under crun",
         [r"peer\.\w+ file /dev/null: 20666 0:0 1,3 -> 20666 1000:1000 1,3"],
-        only=[ROOTFUL],
+        only=WITH_ROOT,
     ),
     Difference(
         "The newest system calls",
@@ -116,7 +129,7 @@ DIFFERENCES = [
     Difference(
         "The engine's own files",
         "`/sbin/docker-init`, with `init: true`",
-        "`/run/.containerenv` and `/dev/.dash-sandboxes`",
+        "`/dev/.dash-sandboxes`, and on `podman` `/run/.containerenv`",
         [
             r"\S+ (file|mount) (/run|/run/\.containerenv|/dev/\.dash-sandboxes): absent -> .*",
             r"peer\.\w+ (file /sbin|mount /sbin/docker-init): .* -> absent",
@@ -124,18 +137,30 @@ DIFFERENCES = [
     ),
     Difference(
         "Mounts over `/etc/hosts` and the like",
-        "They come from the disk, and what hides parts of `/proc` is writable",
-        "They come from a tmpfs, and what hides parts of `/proc` is read-only",
-        [
-            rf"\S+ mount {_NAME_FILES}: ext4(,ro|) -> tmpfs\2(,nosuid,nodev)?(,noexec)?",
-            r"\S+ mount /proc/(kcore|keys|timer_list): tmpfs,nosuid -> devtmpfs,ro(,nosuid)?",
-        ],
+        "They come from the disk",
+        "They come from a tmpfs",
+        [rf"\S+ mount {_NAME_FILES}: ext4(,ro|) -> tmpfs\2(,nosuid,nodev)?(,noexec)?"],
+        only=PODMAN,
+    ),
+    Difference(
+        "What hides parts of `/proc`",
+        "Writable",
+        "Read-only, under crun",
+        [r"\S+ mount /proc/(kcore|keys|timer_list): tmpfs,nosuid -> devtmpfs,ro(,nosuid)?"],
+    ),
+    Difference(
+        "`/proc/interrupts`",
+        "Docker 26 shows it",
+        "It is empty, as in current Docker",
+        [r"\S+ mount /proc/interrupts: absent -> devtmpfs,ro(,nosuid)?"],
+        only=OCI,
     ),
     Difference(
         "`/dev`, with `read_only`",
         "Writable",
         "Read-only. Its devices and `/dev/shm` can still be written",
         [r"locked\.\w+ mount /dev: tmpfs,(\S+) -> tmpfs,ro,\1"],
+        only=PODMAN,
     ),
     Difference(
         "A volume",
@@ -145,6 +170,7 @@ DIFFERENCES = [
             r"locked\.\w+ file /data: 40755 0:0 0,0 -> 40755 4321:4321 0,0",
             r"locked\.\w+ mount /data: ext4 -> ext4,nodev",
         ],
+        only=PODMAN,
     ),
     Difference(
         "`/etc/hosts`",
@@ -157,12 +183,14 @@ DIFFERENCES = [
             r"default\.\w+ hosts host\.(docker|containers)\.internal: absent -> ADDRESS",
             r"default\.\w+ full name of ip6-localhost: localhost -> ip6-localhost",
         ],
+        only=PODMAN,
     ),
     Difference(
         "`/etc/resolv.conf`, with `network_mode: none`",
         "A copy of the host's",
         "There is none, unless the image has one",
         [rf"{_OFFLINE} ((file|mount) /etc/resolv\.conf|resolver nameserver): .* -> absent"],
+        only=PODMAN,
     ),
     Difference(
         "The name server",
@@ -174,6 +202,14 @@ DIFFERENCES = [
             r"default\.\w+ may ask 127\.0\.0\.11: yes -> ECONNREFUSED",
             r"default\.\w+ name at the address of .*: CONTAINER\.oracle_default -> CONTAINER",
         ],
+        only=PODMAN,
+    ),
+    Difference(
+        "The name of a peer's address",
+        "`CONTAINER.NETWORK`",
+        "The service's name",
+        [r"default\.\w+ name at the address of .*: CONTAINER\.oracle_default -> peer"],
+        only=OCI,
     ),
     Difference(
         "The host's own LAN address",
@@ -181,7 +217,7 @@ DIFFERENCES = [
         "Connections are refused, because pasta takes that address for itself. Use a name that "
         "`extra_hosts` maps to `host-gateway`",
         [r"default\.\w+ may reach the host's address: yes -> ECONNREFUSED"],
-        only=[ROOTLESS],
+        only=(ROOTLESS,),
     ),
 ]
 
@@ -197,8 +233,7 @@ def audit(subject, found, listed=DIFFERENCES):
 def write_table(page):
     rows = ["| Subject | Under Docker | Here | Applies to |", "|---|---|---|---|"]
     for each in DIFFERENCES:
-        where = "Both" if len(each.only) > 1 else each.only[0].split()[0].title()
-        rows.append(f"| {each.subject} | {each.dockers} | {each.ours} | {where} |")
+        rows.append(f"| {each.subject} | {each.dockers} | {each.ours} | {_GROUPS[each.only]} |")
     replace_section(page, "differences", "\n".join(rows))
 
 

@@ -160,7 +160,7 @@ def _namespaces(service: Service, place: Place, host: Host) -> list[dict[str, st
 
 def _name_files(service: Service, place: Place) -> dict[str, str]:
     own = [(place.hostname, address) for address in place.addresses]
-    if place.on_hosts_network and not (service.dns or service.dns_search or service.dns_opt):
+    if not (place.addresses or service.dns or service.dns_search or service.dns_opt):
         resolver = read_if_there("/etc/resolv.conf")
     else:
         # The host's domains would turn each lookup into several.

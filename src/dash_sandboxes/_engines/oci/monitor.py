@@ -233,6 +233,9 @@ def _furnish(folder: Path, root: Path, launch: Launch, process: Message) -> None
     """Nothing runs there yet, so no link can change while we follow it."""
     for name, (uid, gid) in launch.owners.items():
         os.chown(folder / name, uid, gid)
+    with contextlib.suppress(OSError):  # the image has its own, or no room for one
+        resolved(root, "/etc").mkdir(exist_ok=True)
+        (resolved(root, "/etc") / "mtab").symlink_to("/proc/mounts")
     working_dir, user = process["cwd"], process["user"]
     try:
         if not (place := resolved(root, working_dir)).is_dir():

@@ -11,6 +11,8 @@ from .namespaces import Namespace
 
 _DEVICE = "/dev/net/tun"
 _INTERFACE = "uplink0"
+# The namespace is its input, since root's pasta gives up the right to look at other processes.
+_NAMESPACE = "/proc/self/fd/0"
 _START_SECONDS = 30.0
 _INSTEAD = (
     'With allow_hosts=["*"] in the config, or DASH_SANDBOXES_ALLOW_HOSTS="*", it reaches every '
@@ -30,21 +32,21 @@ def require_uplink(service: str) -> str:
     )
 
 
-def _command(program: str, namespace: Namespace) -> list[str]:
+def _command(program: str) -> list[str]:
     """Neither may lead to the host's loopback, or pass ports between it and the service."""
     if Path(program).name == "slirp4netns":
         options = ("--configure", "--mtu=65520", "--disable-host-loopback", "--netns-type=path")
-        return [program, *options, namespace.path, _INTERFACE]
+        return [program, *options, _NAMESPACE, _INTERFACE]
     return [
         *(program, "--foreground", "--quiet", "--config-net", "--ipv4-only", "--no-map-gw"),
         *("--address=10.0.2.100", "--netmask=24", "--gateway=10.0.2.2", "--runas=0:0"),
         *(f"--{kind}=none" for kind in ("tcp-ports", "udp-ports", "tcp-ns", "udp-ns")),
-        *(f"--ns-ifname={_INTERFACE}", "--no-netns-quit", f"--netns={namespace.path}"),
+        *(f"--ns-ifname={_INTERFACE}", "--no-netns-quit", f"--netns={_NAMESPACE}"),
     ]
 
 
 async def start(program: str, namespace: Namespace) -> Child:
-    return await Child.start(_command(program, namespace))
+    return await Child.start(_command(program), stdin=namespace.descriptor)
 
 
 async def until_up(service: str, uplink: Child, namespace: Namespace) -> None:
