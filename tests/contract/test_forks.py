@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-import os
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -141,7 +141,7 @@ async def test_the_pause_counts_toward_no_timeout_and_fails_no_call(bare, monkey
 @pytest.mark.parametrize("after", [0.02, pytest.param(0.15, marks=pytest.mark.slow), 0.5])
 async def test_forks_that_are_cancelled_leave_nothing(bare, after):
     def everything():
-        folders = Path(os.environ["TMPDIR"]).glob("dash-sandboxes-*/layer")
+        folders = Path(tempfile.gettempdir()).glob("dash-sandboxes-*/layer")
         images = support.podman("images", "--all", "--quiet").stdout.split()
         return {*leftovers(), *folders, *images}
 
