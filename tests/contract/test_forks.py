@@ -88,6 +88,7 @@ def test_forks_have_the_volumes_and_run_no_finished_job_again(project):
     config = project("volume", ["data", "emptied"], default=default, peer=peer, job=job)
     with SyncSandbox(config) as box:
         output(box, "echo work >file; chown 7:8 file; echo kept >/anonymous/x; rm -r /home/*")
+        output(box, "chown 5:6 /data /home; chmod 1750 /data /home")
         first, second = box.forks(2)
         with first, second, second.fork() as third:
             for each in (first, second, third):
@@ -96,6 +97,7 @@ def test_forks_have_the_volumes_and_run_no_finished_job_again(project):
                     each, "pwd; stat -c %u:%g file; cat file /anonymous/x /data/log; ls /home"
                 )
                 assert shown.split() == ["/repo", "7:8", "work", "kept", "ran"]
+                assert output(each, "stat -c %u:%g:%a /data /home").split() == ["5:6:1750"] * 2
             output(first, "echo mine >/data/log; rm file")
             assert first.service("peer").read_file("/shared/log") == "mine\n"
             for other in (box, second, third):
@@ -115,6 +117,19 @@ def test_forks_are_of_one_moment_and_their_parent_runs_on(project):
         ((first, second),) = [map(int, each.split()) for each in seen]
         assert first - second in (0, 1)
         support.wait_until(lambda: int(output(box, count).split()[1]) > second)
+
+
+def test_a_shell_with_job_control_does_not_see_the_pause(bare):
+    job = "sh -c '>/begun; until [ -e /go ]; do :; done'; echo ended with $? >/outcome"
+    with SyncSandbox(bare()) as box:
+        box.write_file("/job", job)
+        shell = box.spawn(["script", "-qc", "sh -m /job", "/dev/null"])
+        output(box, "until [ -e /begun ]; do sleep .01; done")
+        for _ in range(2):
+            box.fork().stop()
+        output(box, ">/go")
+        shell.wait()
+        assert box.read_file("/outcome") == "ended with 0\n"
 
 
 async def test_the_pause_counts_toward_no_timeout_and_fails_no_call(bare, monkeypatch):

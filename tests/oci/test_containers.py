@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import sys
 from pathlib import Path
 
 import psutil
@@ -17,8 +18,9 @@ from dash_sandboxes import (
     SyncSandbox,
     UnsupportedError,
 )
+from dash_sandboxes._engines.oci.container import _signal_number
 from dash_sandboxes._loading.resolve import Resolved
-from dash_sandboxes._model.project import Limits, Mount
+from dash_sandboxes._model.project import Limits, Mount, Secret
 from tests import support
 from tests.networks.helpers import output
 from tests.podman.support import limited, one_service
@@ -65,6 +67,58 @@ def test_a_service_restarts_on_its_own_files():
     script = "echo ran >>/runs; [ $(wc -l </runs) -ge 3 ] && exec sleep 1d; exit 1"
     with sandbox(command=("sh", "-c", script), restart="on-failure") as box:
         support.wait_until(lambda: box.read_file("/runs") == "ran\n" * 3)
+
+
+def test_a_restart_fills_no_volume_again_and_finds_a_lender_that_has_restarted(tmp_path):
+    usual = {"image": support.BUSYBOX, "network_mode": "none", "restart": "always"}
+    until_told = "echo >>/starts; until rm /go 2>/dev/null; do sleep .02; done"
+    usual |= {"command": ["sh", "-c", until_told]}
+    default = usual | {"ipc": "service:db", "volumes": ["/home"]}
+    file = tmp_path / "compose.yaml"
+    file.write_text(json.dumps({"services": {"default": default, "db": usual}}))
+    with SyncSandbox(OciConfig(file=file)) as box:
+        output(box, "rm -r /home/*")
+        for each in (box.service("db"), box):
+            container = each._session._container
+            before = container.pid
+            Path(f"/proc/{before}/root/go").touch()
+            support.wait_until(lambda c=container, old=before: c.pid != old)
+        pids = [each._session._container.pid for each in (box.service("db"), box)]
+        assert len({Path(f"/proc/{pid}/ns/ipc").readlink() for pid in pids}) == 1
+        assert not list(Path(f"/proc/{pids[1]}/root/home").iterdir())
+
+
+def test_a_restart_that_fails_by_our_fault_gets_no_score():
+    command = ("sh", "-c", "until [ -e /go ]; do sleep .02; done")
+    with sandbox(command=command, restart="always") as box:
+        container = container_of(box)
+        (container.folder / "launch.new").mkdir()  # as a full disk would refuse it
+        Path(f"/proc/{container.pid}/root/go").touch()
+        support.wait_until(lambda: container._restart_fault)
+        with pytest.raises(EngineError, match="could not restart"):
+            box.exec("true")
+
+
+def test_a_fork_has_the_secrets_as_they_were_edited():
+    with sandbox(secrets=(Secret(name="settings", target="/settings", content="old"),)) as box:
+        output(box, "echo new >/settings")
+        with box.fork() as fork:
+            assert output(fork, "cat /settings") == "new"
+
+
+@pytest.mark.parametrize(("name", "number"), [("", 15), ("9", 9), ("sigint", 2), ("RTMIN+3", 37)])
+def test_a_stop_signal_is_read_as_docker_reads_it(name, number):
+    assert _signal_number(name) == number
+
+
+def test_a_copy_follows_no_link_that_takes_a_folders_place(tmp_path):
+    (tmp_path / "layer").mkdir()
+    (tmp_path / "private").write_text("the host's")
+    (tmp_path / "layer/link").symlink_to(tmp_path / "private")
+    script = "import sys, pathlib; from dash_sandboxes._engines.copying import bar_links; "
+    script += "bar_links(layer := pathlib.Path(sys.argv[1])); (layer / 'link').read_text()"
+    argv = ("unshare", "--map-root-user", "--mount", sys.executable, "-c", script)
+    assert "Too many levels" in support.run(*argv, tmp_path / "layer", check=False).stderr
 
 
 def test_a_service_that_prints_without_end_costs_no_disk_and_little_memory():

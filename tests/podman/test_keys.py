@@ -20,6 +20,7 @@ from dash_sandboxes._model import project as _project
 from dash_sandboxes._model.project import Gpus, Limits, Mount, Secret
 from dash_sandboxes._runtime.loop import call
 from tests.podman.support import (
+    CONFIG,
     compose,
     inspected,
     leftovers,
@@ -223,7 +224,14 @@ async def test_limits_reach_the_cgroup(caplog):
             return await sample.out(f"cd /sys/fs/cgroup; cat {' '.join(files)} 2>/dev/null; true")
 
         assert await read("memory/memory.limit_in_bytes", "memory.max") == str(64 << 20)
-        assert await read("memory/memory.soft_limit_in_bytes", "memory.low") == str(32 << 20)
+        # Under cgroups version 1, the newest kernels take a reservation and do not show it.
+        if CONFIG.provider == "podman":
+            asked = inspected(sample.container.name)["HostConfig"]["MemoryReservation"]
+        else:
+            config = json.loads((sample.container.folder / "config.json").read_text())
+            asked = config["linux"]["resources"]["memory"]["reservation"]
+        assert asked == 32 << 20
+        assert await read("memory.low") == (str(asked) if await read("memory.max") else "")
         assert (await read("cpu/cpu.cfs_quota_us", "cpu.max")).split()[0] == "50000"
         assert await read("pids/pids.max", "pids.max") == "50"
         assert await sample.out("nproc") == "1"

@@ -13,6 +13,7 @@ from .host_files import key_of
 
 _ACCOUNT_FILES = ("/etc/passwd", "/etc/group")
 _LARGEST_ACCOUNT_FILE = 16 << 20
+_MOST_ACCOUNTS = 200_000
 _LONGEST_LINE = 64 << 10  # the runtimes' parser gives up at this
 _MOST_LINKS = 40
 
@@ -84,10 +85,12 @@ def account_rows(root: Path, path: str) -> list[list[str]]:
     if not stat.S_ISREG(status.st_mode) or status.st_size > _LARGEST_ACCOUNT_FILE:
         raise BlockingIOError
     with os.fdopen(os.open(file, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW), "rb") as opened:
-        lines = (opened.read(_LARGEST_ACCOUNT_FILE) or b"").splitlines()
+        lines = (opened.read(_LARGEST_ACCOUNT_FILE) or b"").split(b"\n", _MOST_ACCOUNTS)
+    if len(lines) > _MOST_ACCOUNTS:  # as lists, they would take gigabytes of the host's memory
+        raise BlockingIOError
     if any(len(line) >= _LONGEST_LINE or b"\0" in line for line in lines):
         raise ValueError
-    return [line.decode(errors="replace").split(":") for line in lines]
+    return [line.rstrip(b"\r").decode(errors="replace").split(":", 7) for line in lines if line]
 
 
 def _listing(root: Path, folder: str) -> list[tuple[str, int, int, int]]:

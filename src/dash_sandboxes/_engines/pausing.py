@@ -2,6 +2,8 @@
 
 import asyncio
 import contextlib
+import errno
+import itertools
 import os
 import signal
 import time
@@ -28,7 +30,7 @@ async def stopped(first_pid: int | None) -> AsyncIterator[None]:
                 await shielded(asyncio.to_thread(_stop_all, first_pid, held))
             except OSError as error:
                 warn_once(
-                    f"This host cannot pause a sandbox ({error.strerror}), so files that change "
+                    f"A sandbox could not be paused ({error.strerror}), so files that change "
                     "while it is copied may not fit together."
                 )
         yield
@@ -53,8 +55,13 @@ def _stop_all(first_pid: int, held: dict[int, int]) -> None:
             (each / "ns/pid").readlink()
             for each in (proc / "1", Path(f"/proc/{first_pid}"), Path("/proc/self"))
         )
-        while shown == its != ours and time.monotonic() < deadline and (moving := _moving(proc)):
-            for pid in moving:
+        while shown == its != ours and (moving := _moving(proc)):
+            if (left := deadline - time.monotonic()) < 0:
+                raise TimeoutError(errno.ETIMEDOUT, "some of its processes do not stop")
+            for pid, parent in moving.items():
+                # A shell that still runs would see its job stop, and go on without it.
+                if parent in moving and left > _STOPPING_SECONDS / 2:
+                    continue
                 with contextlib.suppress(FileNotFoundError, ProcessLookupError):
                     if pid not in held:
                         held[pid] = os.open(proc / str(pid), os.O_RDONLY | os.O_DIRECTORY)
@@ -62,12 +69,17 @@ def _stop_all(first_pid: int, held: dict[int, int]) -> None:
             time.sleep(0.0002)
 
 
-def _moving(proc: Path) -> list[int]:
-    """The oldest first."""
-    found = []
+def _moving(proc: Path) -> dict[int, int]:
+    """The parent of each process that has a thread which is not still. The oldest come first."""
+    found = set()
     for entry in proc.glob("[0-9]*"):
         with contextlib.suppress(FileNotFoundError, ProcessLookupError):
-            fields = (entry / "stat").read_text(errors="replace").rpartition(")")[2].split()
-            if fields[0] not in _STILL:
-                found.append((int(fields[19]), int(entry.name)))
-    return [pid for _, pid in sorted(found)]
+            fields = _status(entry)
+            others = () if fields[17] == "1" else map(_status, (entry / "task").iterdir())
+            if any(each[0] not in _STILL for each in itertools.chain([fields], others)):
+                found.add((int(fields[19]), int(entry.name), int(fields[1])))
+    return {pid: parent for _, pid, parent in sorted(found)}
+
+
+def _status(task: Path) -> list[str]:
+    return (task / "stat").read_text(errors="replace").rpartition(")")[2].split()

@@ -224,6 +224,11 @@ class Volume:
         """Its files may be the host's, or other samples'."""
         return bool(self.external or self.driver_opts)
 
+    @property
+    def is_own_folder(self) -> bool:
+        """Then a fork gets a copy."""
+        return not (self.external or self.driver_opts.keys() & {"type", "device"})
+
 
 @dataclass(frozen=True, kw_only=True)
 class Project:

@@ -1,7 +1,7 @@
 """Spells out which volumes each service has, by Docker's rules."""
 
 import posixpath
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -47,11 +47,13 @@ def name_volumes(project: Project, images: Mapping[str, Image]) -> Named:
     return Named(replace(project, services=services, volumes=volumes), origins)
 
 
-def as_filled(project: Project) -> Project:
-    """For a fork: a volume that is empty was emptied, and must not get the image's files again."""
+def as_filled(project: Project, keys: Collection[str]) -> Project:
+    """For a fork: a copy that is empty was emptied, and must not get the image's files again."""
 
     def filled(mount: Mount) -> Mount:
-        is_to_fill = mount.type == "volume" and "nocopy" not in mount.options
+        is_to_fill = (
+            mount.type == "volume" and mount.source in keys and "nocopy" not in mount.options
+        )
         return replace(mount, options=(*mount.options, "nocopy")) if is_to_fill else mount
 
     services = {

@@ -14,16 +14,16 @@ from tests.support.pages import replace_section
 ROOTLESS, ROOTFUL = "rootless Podman", "rootful Podman"
 ROOTLESS_OCI, ROOTFUL_OCI = "rootless `oci`", "rootful `oci`"
 PODMAN, OCI = (ROOTLESS, ROOTFUL), (ROOTLESS_OCI, ROOTFUL_OCI)
-WITHOUT_ROOT, WITH_ROOT = (ROOTLESS, ROOTLESS_OCI), (ROOTFUL, ROOTFUL_OCI)
+WITHOUT_ROOT = (ROOTLESS, ROOTLESS_OCI)
 ALL = (*PODMAN, *OCI)
 _GROUPS = {
     ALL: "All",
     PODMAN: "`podman`",
     OCI: "`oci`",
     WITHOUT_ROOT: "Rootless",
-    WITH_ROOT: "Rootful",
     (ROOTLESS,): "Rootless `podman`",
     (ROOTFUL,): "Rootful `podman`",
+    (ROOTFUL_OCI,): "Rootful `oci`",
 }
 
 
@@ -88,7 +88,17 @@ DIFFERENCES = [
         "Root",
         "The service's user, under crun",
         [r"peer\.\w+ file /dev/null: 20666 0:0 1,3 -> 20666 1000:1000 1,3"],
-        only=WITH_ROOT,
+        only=(ROOTFUL,),
+    ),
+    Difference(
+        "`/dev/null`, and those of `devices`",
+        "They are made in the container, and `/dev/null` belongs to root",
+        "Those of `devices` are mounts. `/dev/null` belongs to the service's user, under crun",
+        [
+            r"(peer|locked)\.\w+ file /dev/null: 20666 0:0 1,3 -> 20666 (\d+):\2 1,3",
+            r"locked\.\w+ mount /dev/fuse: absent -> devtmpfs",
+        ],
+        only=(ROOTFUL_OCI,),
     ),
     Difference(
         "The newest system calls",

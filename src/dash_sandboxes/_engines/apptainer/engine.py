@@ -222,7 +222,7 @@ class _Deployment:
 
 async def _copy(source: Path, target: Path) -> None:
     options = {"timeout": None, "ends_with_us": True}
-    done = await as_root.run_job("copy", target, str(source), *copying.COPY, **options)
+    done = await as_root.run_job("copy", target, str(source), *copying.SCRIPT, **options)
     if not done.ok:
         problem = f"Could not copy the sandbox's files: {done.error_text}"
         raise EngineError(problem, remedy=copying.REMEDY)

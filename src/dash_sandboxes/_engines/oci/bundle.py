@@ -1,5 +1,6 @@
 """Turns a container's spec into a runtime's config, and into the files that it mounts."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -122,9 +123,15 @@ def write(folder: Path, blueprint: Blueprint, place: Place, host: Host, *, fills
     ).write(folder)
 
 
+def secrets_in(folder: Path) -> list[Path]:
+    return list(folder.glob("secret-*"))
+
+
 def _written(file: Path, content: bytes, mode: int) -> Path:
-    file.write_bytes(content)
-    file.chmod(mode)
+    """A restart or a fork keeps what the container has made of it."""
+    if not file.exists():
+        file.write_bytes(content)
+        file.chmod(mode)
     return file
 
 
@@ -158,13 +165,17 @@ def _namespaces(service: Service, place: Place, host: Host) -> list[dict[str, st
     ]
 
 
+def _hosts_name_servers() -> list[str]:
+    return re.findall(r"(?m)^nameserver\s+(\S+)", read_if_there("/etc/resolv.conf"))
+
+
 def _name_files(service: Service, place: Place) -> dict[str, str]:
     own = [(place.hostname, address) for address in place.addresses]
     if not (place.addresses or service.dns or service.dns_search or service.dns_opt):
         resolver = read_if_there("/etc/resolv.conf")
     else:
         # The host's domains would turn each lookup into several.
-        servers = [RESOLVER] if place.addresses else service.dns
+        servers = [RESOLVER] if place.addresses else service.dns or _hosts_name_servers()
         lines = {"search": service.dns_search, "options": service.dns_opt or ("ndots:0",)}
         resolver = "".join(f"nameserver {server}\n" for server in servers)
         resolver += "".join(f"{key} {' '.join(words)}\n" for key, words in lines.items() if words)

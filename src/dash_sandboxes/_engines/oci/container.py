@@ -2,9 +2,10 @@
 
 import asyncio
 import contextlib
+import re
 import signal
 import socket
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -22,13 +23,23 @@ from ..layers import Layers
 from ..podman.client.failures import as_it_joined, remedy_for
 from ..podman.image_store import ImageStore
 from ..worker.client import Gateway
+from ..worker.process import is_at_work
 from . import inventory, layers
 from .bundle import Blueprint
 from .client import Monitor
-from .folders import is_in
+from .folders import is_running
 
 _EXITING_SECONDS = 10.0
 _RUNTIME_SECONDS = 5.0
+
+
+def _signal_number(name: str) -> int:
+    """From such as "9", "sigint" or "SIGRTMIN+3". Any other text stands for SIGTERM."""
+    if name.isdecimal():
+        return int(name)
+    base, offset = re.sub(r"^SIG|[+-]\d+$", "", name.upper()), re.search(r"[+-]\d+$", name)
+    named = signal.Signals.__members__.get(f"SIG{base}")
+    return named + int(offset[0] if offset else 0) if named else signal.SIGTERM
 
 
 class OciContainer:
@@ -42,7 +53,9 @@ class OciContainer:
         store: ImageStore,
         monitor: Monitor,
         gateway: Gateway | None,
+        redraw: Callable[[], None],
     ) -> None:
+        """`redraw` writes its config anew, for a restart."""
         self.name, self.id, self.folder, self.spec = name, folder.name, folder, blueprint.spec
         self.machine = Machine(store.host.architecture)
         self.pid = 0
@@ -52,7 +65,8 @@ class OciContainer:
         self._layers = Layers(name, image=[*map(Path, blueprint.layers)], own=[folder / "upper"])
         self._tasks, self._restarts = Tasks(), Tasks()
         self._first_guest: FirstGuest | None = None
-        self._is_restarting = False
+        self._redraw, self._is_restarting = redraw, False
+        self._restart_fault: SandboxError | None = None
         self._kills_outlived = (0, 0)
 
     async def start(self) -> None:
@@ -127,8 +141,11 @@ class OciContainer:
     async def _start_again(self) -> bool:
         self._is_restarting = True
         try:
+            self._redraw()
             await self._launch(None)
         except SandboxError as error:
+            # The agent may have removed the service's program, but cannot have caused the rest.
+            self._restart_fault = None if isinstance(error, StartupError) else error
             logger.warning("%s could not restart: %s", self.name, error.problem)
             return False
         self._is_restarting = False
@@ -142,7 +159,7 @@ class OciContainer:
 
     @property
     def is_alive(self) -> bool:
-        return bool(self.pid) and not self._ending.done() and is_in(self.folder, self.pid)
+        return bool(self.pid) and not self._ending.done() and is_running(self.pid)
 
     async def open_stream(self, user: str | None, *, stdio: bool = False) -> Stream:
         if user is None and self._first_guest and (stream := self._first_guest.take()):
@@ -174,6 +191,8 @@ class OciContainer:
     async def raise_if_host_failed(self, *, signalled: bool = False) -> None:
         self._monitor.require_alive()
         self._layers.require_intact()
+        if fault := self._restart_fault:
+            raise ended_by_host(f"The sandbox {self.name} could not restart: {fault.problem}")
         if not self._is_restarting and not self._runtime_state.exists():
             raise ended_by_host(f"The runtime's records of the sandbox {self.name} are gone.")
         if self._gateway:
@@ -183,6 +202,7 @@ class OciContainer:
             self._is_limited
             and (now := self._oom_kills()) != self._kills_outlived
             and self.is_alive
+            and is_at_work(self.pid)
         ):
             self._kills_outlived = now
 
@@ -236,11 +256,8 @@ class OciContainer:
 
     async def stop_politely(self) -> None:
         spec = self.spec
-        name = (spec.service.stop_signal or spec.image.stop_signal or "TERM").upper()
-        with contextlib.suppress(SandboxError, KeyError):
-            number = (
-                int(name) if name.isdecimal() else signal.Signals[f"SIG{name.removeprefix('SIG')}"]
-            )
+        number = _signal_number(spec.service.stop_signal or spec.image.stop_signal)
+        with contextlib.suppress(SandboxError):
             if self.is_alive:
                 await self._monitor.call("signal", self.folder, number=number)
                 await asyncio.wait([self._ending], timeout=spec.stop_grace_period)

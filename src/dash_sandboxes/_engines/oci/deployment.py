@@ -97,10 +97,16 @@ class OciDeployment:
             if not self._is_fork:
                 folder.mkdir()
                 make_layer(folder / "upper", [*map(Path, blueprint.layers)])
-            bundle.write(
-                folder, blueprint, self._place(spec.service), host, fills=not self._is_fork
-            )
-        container = OciContainer(name, folder, blueprint, self._store, self._monitor, self.gateway)
+
+        def draw(*, fills: bool = False) -> None:
+            """Anew for each start, since those that lend it a namespace may have restarted."""
+            with host_errors(f"set up the sandbox's files in {self._folder}", _REMEDY):
+                bundle.write(folder, blueprint, self._place(spec.service), host, fills=fills)
+
+        draw(fills=not self._is_fork)
+        container = OciContainer(
+            name, folder, blueprint, self._store, self._monitor, self.gateway, draw
+        )
         self._containers[service] = container
         try:
             await container.start()
@@ -157,6 +163,8 @@ class OciDeployment:
             with host_errors(f"write to {fork._folder}", _REMEDY):
                 for name in services:
                     fork._folders[name].mkdir()
+                    written = bundle.secrets_in(self._folders[name])
+                    pairs += [(each, fork._folders[name] / each.name) for each in written]
             if self._own_volumes:
                 pairs.append((self._folder / "volumes", fork._folder / "volumes"))
             async with contextlib.AsyncExitStack() as pauses:

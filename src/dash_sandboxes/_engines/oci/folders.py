@@ -9,6 +9,7 @@ A link in the user's state folder leads to each HOME, so that a listing needs no
 """
 
 import contextlib
+import errno
 import hashlib
 import json
 import os
@@ -46,7 +47,9 @@ class Launch:
     owners: dict[str, list[int]]
 
     def write(self, container: Path) -> None:
-        (container / "launch.json").write_text(json.dumps({"format": FORMAT, **vars(self)}))
+        """In one step, since `shell` or `clean` may read it during a restart."""
+        (new := container / "launch.new").write_text(json.dumps({"format": FORMAT, **vars(self)}))
+        new.replace(container / "launch.json")
 
     @classmethod
     def read(cls, container: Path) -> Self:
@@ -80,11 +83,19 @@ def containers_in(sandbox: Path) -> list[Path]:
 def first_pid(container: Path) -> int | None:
     """None once that process has begun to exit."""
     pid = read_if_there(container / "pid").strip()
-    return int(pid) if pid.isdigit() and is_in(container, int(pid)) else None
+    is_its = pid.isdigit() and container.name in read_if_there(f"/proc/{pid}/mountinfo")
+    return int(pid) if is_its else None
 
 
-def is_in(container: Path, pid: int) -> bool:
-    return container.name in read_if_there(f"/proc/{pid}/mountinfo")
+def is_running(pid: int) -> bool:
+    """Of a process whose end has not been reported, so that its pid is no other's."""
+    try:
+        Path(f"/proc/{pid}/mountinfo").open("rb").close()
+    except (FileNotFoundError, ProcessLookupError):
+        return False
+    except OSError as error:
+        return error.errno != errno.EINVAL  # it has let go of its namespaces
+    return True
 
 
 def _links() -> Path:

@@ -6,7 +6,6 @@ When its link ends it removes those that are not kept, and it lasts as long as a
 import asyncio
 import collections
 import contextlib
-import functools
 import json
 import os
 import signal
@@ -29,7 +28,7 @@ from . import accounts, overlay, removal
 from .children import Children, plain_words
 from .console import Console
 from .filters import CompiledFilters
-from .folders import Launch, is_in, is_kept
+from .folders import Launch, is_kept, is_running
 from .views import View
 
 T = TypeVar("T")
@@ -139,7 +138,7 @@ class Monitor:
         self._filters.learn_from(folder, launch)
         container.pid = int((folder / "pid").read_text())
         container.ending = self._children.adopt(container.pid)
-        container.has_cgroup = removal.may_have_cgroup(folder, container.pid)
+        container.has_cgroup = removal.may_have_cgroup(folder, launch, container.pid)
         return container.pid
 
     async def _fill_volumes(self, view: View, root: Path, launch: Launch) -> None:
@@ -164,7 +163,7 @@ class Monitor:
         """Start a guest. Gives what the runtime said was wrong, or ""."""
         container = self._container(folder)
         launch, root = container.launch, Path(f"/proc/{container.pid}/root")
-        if not container.ending or container.ending.done() or not is_in(folder, container.pid):
+        if not container.ending or container.ending.done() or not is_running(container.pid):
             return "the container is not running"
         process = accounts.process_as(user or launch.user, launch, root)
         process |= {"args": [GUEST_PATH, "serve", "3"], "cwd": "/", "terminal": False}
@@ -179,27 +178,30 @@ class Monitor:
         """`verb` is "pause" or "resume"."""
         container = self._container(folder)
         said = await shielded(self._children.attempt(container.launch.command(verb, folder.name)))
-        if said and is_in(folder, container.pid):
+        if said and is_running(container.pid):
             raise EngineError(f"Could not {verb} the sandbox: {said}")
 
     async def _do_copy(self, folder: Path, pairs: list[list[str]]) -> None:
         """`folder` is the sandbox that gets the copies."""
         for source, target in pairs:
-            command = copying.copy_command(source, target)
-            work = self._children.require("copy the sandbox's files", command, copying.REMEDY)
-            await self._within(folder, work)
+            with contextlib.closing(View()) as view:
+                await self._within(folder, self._copy(Path(source), target, view))
+
+    async def _copy(self, source: Path, target: str, view: View) -> None:
+        with view.entered():
+            copying.bar_links(source)
+        command = copying.copy_command(source, target)
+        await self._children.require("copy the sandbox's files", command, copying.REMEDY, view)
 
     async def _do_export(self, folder: Path, target: str, whole: bool) -> None:
         """Put its layer in `target`, or else all its files in place of what is there."""
-        launch, run = self._container(folder).launch, self._children.require
-        save = functools.partial(run, "save the sandbox's files", remedy=copying.REMEDY)
-        if not whole:
-            return await save(copying.copy_command(folder / "upper", target))
-        await save(removal.delete_command(Path(target)))
+        launch, source = self._container(folder).launch, folder / "upper"
         with contextlib.closing(View()) as view:
-            with view.entered():
-                root = overlay.mount(folder, launch, writable=False)
-            await save(copying.copy_command(root, target), view=view)
+            if whole:
+                await self._children.require("clear a folder", removal.delete_command(Path(target)))
+                with view.entered():
+                    source = overlay.mount(folder, launch, writable=False)
+            await self._copy(source, target, view)
 
     async def _do_signal(self, folder: Path, number: int) -> None:
         container = self._container(folder)

@@ -32,9 +32,11 @@ def delete_command(folder: Path) -> list[str]:
     return ["rm", "-rf", "--one-file-system", "--", str(folder)]
 
 
-def may_have_cgroup(container: Path, pid: int) -> bool:
+def may_have_cgroup(container: Path, launch: Launch, pid: int) -> bool:
+    """A process that has begun to exit no longer shows its own."""
     listed = read_if_there(f"/proc/{pid}/cgroup")
-    return container.name in listed or started_at(pid) is None
+    is_asked_for = "cgroupsPath" in launch.config["linux"]
+    return is_asked_for or container.name in listed or started_at(pid) is None
 
 
 async def forget(children: Children, container: Path, launch: Launch, has_cgroup: bool) -> None:

@@ -11,9 +11,9 @@ _SECURITY_OPTION = re.compile(
     r"no-new-privileges([=:](true|false))?|(seccomp|apparmor)[=:].+|label[=:]disable"
     r"|systempaths=unconfined"
 )
-# Our mounts are in a namespace that leads nothing back to the host's.
+# Our mounts are in a namespace that is cut off from the host's.
 _MOUNT_OPTION = re.compile(
-    r"[zZ]|nocopy|r?(private|slave)|r?bind|(no)?(exec|suid|dev)|(no|rel|strict)atime|nodiratime"
+    r"[zZ]|nocopy|r?private|r?bind|(no)?(exec|suid|dev)|(no|rel|strict)atime|nodiratime"
     r"|a?sync|(size|mode|uid|gid|nr_inodes|nr_blocks)=.*"
 )
 

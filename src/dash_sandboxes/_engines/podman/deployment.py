@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import math
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -149,25 +149,31 @@ class PodmanDeployment:
             plan.project, {name: spec.image for name, spec in plan.containers.items()}
         )
 
-        async def plan_on(images: Mapping[str, str]) -> PodmanPlan:
-            moved = {name: project.services[name].on_image(image) for name, image in images.items()}
-            forked = as_filled(replace(project, services={**project.services, **moved}))
-            return await make_plan(forked, store, plan.runtime, "auto", logger.info)
-
         ids = {name: spec.image.id for name, spec in plan.containers.items()}
-        fork = PodmanDeployment(store, replace(plan, project=project), identity)
+        users = {m.source: name for name, its in project.services.items() for m in its.mounts}
+        sources = {
+            key: source
+            for key, volume in project.volumes.items()
+            if volume.is_own_folder and (source := await self._volume_name(key, origins.get(key)))
+        }
+        copied = {key: forking.keeping_its_owner(project.volumes[key]) for key in sources}
+        to_make = replace(project, volumes={**project.volumes, **copied})
+        fork = PodmanDeployment(store, replace(plan, project=to_make), identity)
+        volumes = forking.VolumeCopier(self._host, identity)
+        for key, source in sources.items():
+            volumes.add(source, fork._names.volume(key), ids[users.get(key, project.default)])
         running = [each for each in self._started if each.spec.service.name in services]
         images = fork._images = ForkImages(store) if running or not self._images else self._images
         images.users.add(identity.name)
         try:
-            sources = {}
-            for key in (key for key, volume in project.volumes.items() if not volume.is_shared):
-                if source := await self._volume_name(key, origins.get(key)):
-                    sources[fork._names.volume(key)] = source
             await fork.make_shared()
-            volumes = forking.VolumeCopier(self._host, sources, ids[project.default], identity)
             await forking.save(running, images, volumes)
-            fork._plan = await plan_on(ids | images.by_service)
+            moved = {
+                name: project.services[name].on_image(image)
+                for name, image in (ids | images.by_service).items()
+            }
+            forked = as_filled(replace(project, services={**project.services, **moved}), sources)
+            fork._plan = await make_plan(forked, store, plan.runtime, "auto", logger.info)
         except BaseException:
             await fork.remove()
             raise

@@ -2,10 +2,12 @@
 
 import contextlib
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 
-from ..._errors import EngineError, SandboxError, UnsupportedError
+from ..._errors import EngineError, SandboxError
 from ..._model.engine import Identity
+from ..._model.project import Volume
 from ..._runtime.logs import logger
 from ..._runtime.processes import run_process
 from ..._runtime.tasks import finish_all
@@ -49,11 +51,19 @@ async def anonymous_volume(container: str, target: str) -> str | None:
     return next((m.get("Name") for m in mounts if m["Destination"].rstrip("/") == target), None)
 
 
+def keeping_its_owner(volume: Volume) -> Volume:
+    """Unless it is given an owner, Podman resets a new volume's owner and mode at its first use."""
+    options = volume.driver_opts.get("o", "").split(",")
+    if not any(each.startswith(("uid=", "gid=")) for each in options):
+        options.append("uid=0")
+    return replace(volume, driver_opts={**volume.driver_opts, "o": ",".join(filter(None, options))})
+
+
 async def save(
     containers: Sequence[PodmanContainer], images: ForkImages, volumes: "VolumeCopier"
 ) -> None:
     """All at one moment. A lone commit pauses its container by itself, with fewer processes."""
-    is_lone = len(containers) == 1 and not volumes.sources
+    is_lone = len(containers) == 1 and not volumes.copies
     async with contextlib.AsyncExitStack() as pauses:
         for container in () if is_lone else containers:
             await pauses.enter_async_context(container.paused())
@@ -63,19 +73,25 @@ async def save(
 
 
 class VolumeCopier:
-    def __init__(self, host: Host, sources: Mapping[str, str], image: str, fork: Identity) -> None:
-        """`sources` has, by the name of each of the fork's volumes, that of its original."""
-        self.sources = sources
-        self._host, self._image, self._fork = host, image, fork
+    def __init__(self, host: Host, fork: Identity) -> None:
+        self.copies: list[tuple[str, str, str]] = []
+        self._host, self._fork = host, fork
+
+    def add(self, source: str, target: str, image: str) -> None:
+        """`image` is that of a service which mounts it."""
+        self.copies.append((source, target, image))
 
     async def copy(self) -> None:
-        for target, source in self.sources.items():
-            await (self._on_server if self._host.remote else self._here)(source, target)
+        for source, target, image in self.copies:
+            if self._host.remote:
+                await self._on_server(source, target, image)
+            else:
+                await self._here(source, target)
 
     async def _here(self, source: str, target: str) -> None:
         launcher = launcher_of(self._host.rootless)
         volumes = await Podman().inspect_volumes([source, target])
-        command = copying.copy_command(*(each["Mountpoint"] for each in volumes))
+        command = [*copying.SCRIPT, *(each["Mountpoint"] for each in volumes)]
         done = await run_process(
             *launcher.prefix, *command, env=launcher.environment, timeout=None, ends_with_us=True
         )
@@ -83,7 +99,7 @@ class VolumeCopier:
             problem = f"Could not copy the volume {source}: {done.error_text}"
             raise EngineError(problem, remedy=copying.REMEDY)
 
-    async def _on_server(self, source: str, target: str) -> None:
+    async def _on_server(self, source: str, target: str, image: str) -> None:
         """We can run nothing there but a container, and `podman cp` would lose the owners."""
         flags = [
             f"--name={self._fork.name}-{_COPIER}",
@@ -91,10 +107,10 @@ class VolumeCopier:
             *(f"--volume={source}:/from:ro,nocopy", f"--volume={target}:/to:nocopy"),
         ]
         try:
-            await Podman().run_once(self._image, flags, ["cp", "-a", "/from/.", "/to"])
+            await Podman().run_once(image, flags, ["cp", "-a", "/from/.", "/to"])
         except EngineError as error:
-            raise UnsupportedError(
+            raise EngineError(
                 f"A remote Podman copies a fork's volumes with the image's `cp`, which failed: "
                 f"{failure_or_raise(error).reason}",
-                remedy="Use an image that has `cp`, or run on the server itself.",
+                remedy="Use an image that has `cp`, and check that the server has room.",
             ) from error

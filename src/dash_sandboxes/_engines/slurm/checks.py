@@ -17,7 +17,8 @@ from . import inventory, queue, request
 from .engine import JobDeployment, SlurmEngine
 from .job import Job, QueueTimeoutError
 
-NAMES = ("Slurm", "Time limit", "Out of memory", "Job", "Latency", "Limits", "Apptainer", "Podman")
+_ENGINES = ("Apptainer", "Podman", "oci")
+NAMES = ("Slurm", "Time limit", "Out of memory", "Job", "Latency", "Limits", *_ENGINES)
 
 _JOB_SECONDS, _QUEUE_SECONDS = 300, 60
 _CHECK_SLURM = "Check that `sinfo` and `srun hostname` work on this machine."
@@ -113,7 +114,7 @@ async def _bare_job(config: SlurmConfig, allocation: str | None) -> AsyncIterato
 
 async def _examine(job: Job) -> list[Check]:
     checks = [_latency(job), Check(**await job.call("job_limits"))]
-    for engine in ("Apptainer", "Podman"):
+    for engine in _ENGINES:
         checks += await _engine(job, engine)
     return checks
 
@@ -135,7 +136,7 @@ async def _engine(job: Job, engine: str) -> list[Check]:
         return [Check(engine, "skip", error.problem, again)]
     if found is None:
         fix = f'Load its module before you start, if you need engine="{engine.lower()}".'
-        return [Check(engine, "skip", f"it is not on the PATH on {job.node}", fix)]
+        return [Check(engine, "skip", f"its program is not on the PATH on {job.node}", fix)]
     checks = [Check(**each) for each in found]
     if engine == "Apptainer":  # the job's own limits stand in for Apptainer's
         checks = [check for check in checks if check.name != "Limits"]

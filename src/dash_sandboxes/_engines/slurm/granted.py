@@ -79,9 +79,14 @@ def warn_of_unasked(services: Collection[Service], resources: Resources) -> None
         )
 
 
-def warn_of_forks() -> None:
+def warn_of_forks(*, has_gpus: bool) -> None:
     """For more than the job has asked for."""
-    if held := enforced():
+    if has_gpus:  # `per_job` is refused then
+        not_enforced(
+            "Forks share their parent's job, with its GPUs, CPUs and memory. Ask for enough for "
+            "all of them in SlurmConfig.srun_args."
+        )
+    elif held := enforced():
         not_enforced(
             f"Forks share their parent's job, which Slurm holds to {' and '.join(held.values())}. "
             "Set SlurmConfig.per_job to the number of sandboxes that are to run in it at once."

@@ -24,7 +24,7 @@ def job_limits() -> Check:
 
 async def engine_checks(engine: str) -> list[Check] | None:
     """Our own `doctor`, run as a sample's engine would be. None if the node lacks the engine."""
-    if not shutil.which(engine):
+    if not shutil.which("podman" if engine == "oci" else engine):
         return None
     doctor = (sys.executable, "-P", "-m", "dash_sandboxes._cli", "doctor", "--json")
     done = await run_process(*doctor, f"--provider={engine}", timeout=_SECONDS)

@@ -13,7 +13,7 @@ from . import inventory, request
 from .job import Job
 from .request import Resources
 
-# Then it takes no more sandboxes, so that each has the rest of the job's time.
+# Then it takes no more sandboxes, so that each has the rest of the time to queue, or to run.
 _OPEN_SHARE_OF_TIME = 0.5
 
 _open = per_process(dict["SharedJob", Hashable])
@@ -35,7 +35,7 @@ class SharedJob:
         self._arguments = request.srun_arguments(config, resources, self.job.name, allocation)
         self._tasks = Tasks()
         self._submitting = Once[None](self._tasks)
-        self._closes_at = float("inf")
+        self._close_after(config.queue_timeout)
 
     @property
     def has_room(self) -> bool:
@@ -51,8 +51,10 @@ class SharedJob:
         except BaseException:
             _open().pop(self, None)
             raise
-        share = _OPEN_SHARE_OF_TIME * self._config.time_limit
-        self._closes_at = asyncio.get_running_loop().time() + share
+        self._close_after(self._config.time_limit)
+
+    def _close_after(self, limit: float) -> None:
+        self._closes_at = asyncio.get_running_loop().time() + _OPEN_SHARE_OF_TIME * limit
 
     async def keep(self, sandbox: str) -> None:
         """Have it, and so the job, outlast our end of the stream."""

@@ -69,7 +69,8 @@ class Answerer:
             self._calls[number] = self._tasks.start(self._reply(number, message))
             self._calls[number].add_done_callback(lambda _: self._calls.pop(number))
         elif message.get("cancel") in self._calls:
-            self._calls[message["cancel"]].cancel()
+            # After its first step, so that it can close what came with the call.
+            asyncio.get_running_loop().call_soon(self._calls[message["cancel"]].cancel)
 
     async def _reply(self, number: int, call: Message) -> None:
         self._link.send(reply=number, **await self._answer(call["method"], call["arguments"]))
