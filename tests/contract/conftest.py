@@ -3,6 +3,8 @@
 import functools
 import json
 import os
+import re
+from pathlib import Path
 
 import pytest
 
@@ -11,6 +13,22 @@ from tests.clusters import helpers as cluster
 from tests.contract.engines import ENGINES, ENGINES_IN_THE_VM
 from tests.contract.images import write_archive
 from tests.support import vm
+
+# Long tests whose code another engine in CI runs too: rootless `oci`, Podman or Apptainer.
+REPEATS = re.compile(
+    r"(test_a_draw|test_cleanup_takes_a_kept|test_a_real_eval)\w*\[oci\]"
+    r"|test_a_pause_of_the_eval\w*\[(rootless-)?oci\]"
+    r"|test_forks\.py::test_(forks_are_of_one|the_pause_counts|forks_that_are|a_shell)\w*"
+    r"\[(slurm|rootless-podman)[]-]"
+)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        is_ours = item.path.parent == Path(__file__).parent
+        if is_ours and not vm.SESSION and REPEATS.search(item.nodeid):
+            item.add_marker(pytest.mark.slow)
 
 
 def is_on_the_cluster():

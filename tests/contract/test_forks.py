@@ -119,17 +119,15 @@ def test_forks_are_of_one_moment_and_their_parent_runs_on(project):
         support.wait_until(lambda: int(output(box, count).split()[1]) > second)
 
 
-def test_a_shell_with_job_control_does_not_see_the_pause(bare):
-    job = "sh -c '>/begun; until [ -e /go ]; do :; done'; echo ended with $? >/outcome"
-    with SyncSandbox(bare()) as box:
-        box.write_file("/job", job)
-        shell = box.spawn(["script", "-qc", "sh -m /job", "/dev/null"])
+def test_a_shell_with_job_control_does_not_see_the_pause(engine, compose):
+    if engine.launcher == "apptainer":
+        pytest.skip("it refuses `tty`, which this shell needs")
+    job = "sh -c '>/begun; until [ -e /go ]; do :; done'; echo ended with $? >/outcome; sleep 1d"
+    with SyncSandbox(compose(tty=True, init=True, command=["sh", "-mc", job])) as box:
         output(box, "until [ -e /begun ]; do sleep .01; done")
-        for _ in range(2):
-            box.fork().stop()
-        output(box, ">/go")
-        shell.wait()
-        assert box.read_file("/outcome") == "ended with 0\n"
+        box.fork().stop()
+        ended = output(box, ">/go; until [ -s /outcome ]; do sleep .01; done; cat /outcome")
+        assert ended == "ended with 0"
 
 
 async def test_the_pause_counts_toward_no_timeout_and_fails_no_call(bare, monkeypatch):

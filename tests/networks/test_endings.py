@@ -79,7 +79,7 @@ def test_a_worker_that_cannot_fork_fails_only_the_sample_that_is_starting(image)
         usual = worker.rlimit(resource.RLIMIT_NPROC)
         worker.rlimit(resource.RLIMIT_NPROC, (1, usual[1]))
         try:
-            with pytest.raises(EngineError, match="Cannot start a gateway"):
+            with pytest.raises(EngineError, match="Cannot start a helper"):
                 SyncSandbox(config).start()
         finally:
             worker.rlimit(resource.RLIMIT_NPROC, usual)

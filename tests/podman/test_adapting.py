@@ -163,7 +163,7 @@ async def test_limits_are_read_back_from_the_container(monkeypatch, caplog):
     async with running(project):
         pass
     monkeypatch.setattr(limits, "cgroup_flags", lambda *_: ["--pids-limit=50"])
-    with pytest.raises(UnsupportedError, match="`mem_limit` is not enforced: Podman accepted"):
+    with pytest.raises(UnsupportedError, match="`mem_limit` is not enforced: it was accepted"):
         async with running(project):
             pass
     monkeypatch.delenv("DASH_SANDBOXES_STRICT")
@@ -270,8 +270,9 @@ def test_commands_appear_in_inspects_trace_without_values(tmp_path, busybox_imag
     (trace,) = tmp_path.glob("trace.log*")
     dump = support.run_inspect("trace", "dump", trace).stdout
     records = [each for each in json.loads(dump) if each.get("action") == "Podman"]
-    for words in ("run --detach", "exec ", "rm --force"):
+    for words in ("run --detach", "rm --force"):
         assert {each["event"] for each in records if words in each["detail"]} == {"enter", "exit"}
+    assert not any("exec " in each["detail"] for each in records)  # its guest came with `run`
     assert "hunter2" not in dump
 
 

@@ -26,6 +26,7 @@ MESSAGES = [
     (Cause.ALREADY_EXISTS, "volume with name a already exists: volume already exists"),
     (Cause.NO_CONTAINER, "inspecting object: no such container a"),
     (Cause.NO_CONTAINER, "container has already been removed"),
+    (Cause.WRONG_STATE, '"exited" is not running, can\'t pause: container state improper'),
     (Cause.NO_IMAGE, "inspecting object: localhost/a: image not known"),
     (Cause.IMAGE_IN_USE, "image used by 1f: image is in use by a container"),
     (Cause.NETWORK_FAULT, "reading blob: read tcp: connection reset by peer"),

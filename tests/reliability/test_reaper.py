@@ -95,6 +95,7 @@ def test_a_reaper_that_was_killed_is_replaced(tmp_path):
         owner.kill_reaper()
         print(file=owner.stdin, flush=True)
         assert owner.stdout.readline().startswith("ready")
+        support.wait_until(owner.reapers)  # or leaving the block might not wait for the new one
     assert not (tmp_path / "first").exists()
     assert not (tmp_path / "second").exists()
 

@@ -39,7 +39,7 @@ def test_a_pool_that_opens_while_a_channel_is_made_keeps_neither_end():
     program = """
         from dash_sandboxes._runtime.spawning import socket_pair
         socketpair = socket.socketpair
-        socket.socketpair = lambda: linger(socketpair())
+        socket.socketpair = lambda **options: linger(socketpair(**options))
         making = ThreadPoolExecutor().submit(socket_pair)
         with open_pool():
             ours, theirs = making.result()

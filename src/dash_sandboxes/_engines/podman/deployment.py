@@ -11,7 +11,6 @@ from pathlib import Path
 from ..._errors import EngineError, StartupError
 from ..._model.engine import Identity
 from ..._model.inventory import Kind
-from ..._model.plan import ContainerSpec
 from ..._model.project import Service, Volume
 from ..._model.volumes import as_filled, name_volumes, writes_outside
 from ..._runtime import reaper
@@ -26,7 +25,6 @@ from .client.failures import missing_volume, remedy_for
 from .container import PodmanContainer
 from .forking import ForkImages
 from .image_store import ImageStore
-from .images import PodmanImage
 from .inventory import label_flags, stored_labels
 from .names import Names
 from .plan import Launch, PodmanPlan, make_plan
@@ -100,7 +98,7 @@ class PodmanDeployment:
         ]
         folder = self._own_folder(spec.service)
         self._services.append(service)
-        guest = FirstGuest() if self._comes_with_guest(spec) else None
+        guest = FirstGuest() if self._comes_with_guest(launch) else None
         self._first_guests += filter(None, [guest])
         try:
             container_id = await _launch(launch, name, flags, folder, guest)
@@ -131,12 +129,14 @@ class PodmanDeployment:
         self._started.append(container)
         return container
 
-    def _comes_with_guest(self, spec: ContainerSpec[PodmanImage]) -> bool:
+    def _comes_with_guest(self, launch: Launch) -> bool:
         """Not if `podman start` may run it: that has no descriptor to pass, and passes its own."""
-        service = spec.service
+        spec, service = launch.spec, launch.spec.service
         made_dirs = ("/", spec.image.working_dir)
         return (
             self._host.passes_descriptors
+            # A shell passes the descriptor, and would drop or change some of these.
+            and not service.environment.keys() & launch.podman.env.keys()
             and first_process.can_start_guest(spec)
             and service.name != networks.FORWARDER
             and (spec.working_dir in made_dirs or arguments.guest_makes_working_dir(spec))
