@@ -17,6 +17,7 @@ from dash_sandboxes import ApptainerConfig, Sandbox, SlurmConfig
 from tests import support
 from tests.clusters.cluster import running_cluster
 from tests.clusters.helpers import archive_of, processes, squeue
+from tests.contract.engines import in_podmans_store
 
 MANY = 10_000
 ON_NODES = "The nodes: private memory, `slurmstepd` included"
@@ -144,7 +145,7 @@ async def costs(bench, config, count):
 
 
 async def scale(bench, image):
-    per_job, in_store = bench.pick(100, 2), support.UnprivilegedUser().load(support.BUSYBOX)
+    per_job, in_store = bench.pick(100, 2), in_podmans_store(support.image_archive(support.BUSYBOX))
     shared = SlurmConfig(image=in_store, engine="oci", per_job=per_job)
     async with Sandbox(shared):  # so that its image has been shipped
         pass
