@@ -83,28 +83,27 @@ class VolumeCopier:
 
     async def copy(self) -> None:
         for source, target, image in self.copies:
-            if self._host.remote:
-                await self._on_server(source, target, image)
-            else:
-                await self._here(source, target)
+            volumes = await Podman().inspect_volumes([source, target])
+            folders = [each["Mountpoint"] for each in volumes]
+            await (self._on_server(folders, image) if self._host.remote else self._here(folders))
 
-    async def _here(self, source: str, target: str) -> None:
+    async def _here(self, folders: Sequence[str]) -> None:
         launcher = launcher_of(self._host.rootless)
-        volumes = await Podman().inspect_volumes([source, target])
-        command = [*copying.SCRIPT, *(each["Mountpoint"] for each in volumes)]
+        command = [*copying.SCRIPT, *folders]
         done = await run_process(
             *launcher.prefix, *command, env=launcher.environment, timeout=None, ends_with_us=True
         )
         if not done.ok:
-            problem = f"Could not copy the volume {source}: {done.error_text}"
+            problem = f"Could not copy the volume in {folders[0]}: {done.error_text}"
             raise EngineError(problem, remedy=copying.REMEDY)
 
-    async def _on_server(self, source: str, target: str, image: str) -> None:
+    async def _on_server(self, folders: Sequence[str], image: str) -> None:
         """We can run nothing there but a container, and `podman cp` would lose the owners."""
         flags = [
             f"--name={self._fork.name}-{_COPIER}",
             *label_flags(stored_labels(self._fork, _COPIER)),
-            *(f"--volume={source}:/from:ro,nocopy", f"--volume={target}:/to:nocopy"),
+            # By their folders, since Podman 5 gives an empty volume to each user that mounts it.
+            *(f"--volume={folders[0]}:/from:ro", f"--volume={folders[1]}:/to"),
         ]
         try:
             await Podman().run_once(image, flags, ["cp", "-a", "/from/.", "/to"])
