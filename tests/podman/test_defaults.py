@@ -136,15 +136,20 @@ async def test_a_terminal_gets_a_term_and_a_command_gets_none(box):
 
 
 @podman_only
-async def test_an_idle_sample_takes_two_processes_and_shows_no_values(commands):
-    project = one_service(environment=VALUES, fallback_working_dir="/workspace")
+@pytest.mark.parametrize(
+    ("values", "processes"),
+    [({"PLAIN": VALUES["PLAIN"]}, ["run", "rm"]), (VALUES, ["run", "exec", "rm"])],
+    ids=["plain", "odd"],
+)
+async def test_an_idle_sample_takes_few_processes_and_shows_no_values(commands, values, processes):
+    project = one_service(environment=values, fallback_working_dir="/workspace")
     await prepared(project)
     before = len(commands())
     async with running(project) as sample:
         assert await sample.out("pwd") == "/workspace"
         created_by = " ".join(inspected(sample.container.name)["Config"]["CreateCommand"])
-    assert subcommands(commands()[before:]) == ["run", "rm"]
-    assert "--env=LINES" in created_by
+    assert subcommands(commands()[before:]) == processes
+    assert ("--env=LINES" in created_by) == ("LINES" in values)
     assert "secret" not in created_by + "".join(commands())
 
 
