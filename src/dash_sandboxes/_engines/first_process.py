@@ -1,13 +1,14 @@
-"""A container's first process where that is our init, and the guest that it can start at once."""
+"""A container's first process: what it is, how it ended, and the guest that our init starts."""
 
 import socket
 
 from .._errors import host_errors
 from .._guest import GUEST_PATH, KILLED_INSIDE
-from .._model.engine import Stream
+from .._model.engine import ContainerState, Stream
 from .._model.images import Image
 from .._model.plan import ContainerSpec
 from .._runtime.spawning import socket_pair
+from .cgroups import out_of_memory
 
 KILLED = 137
 
@@ -26,6 +27,20 @@ def is_our_init(spec: ContainerSpec[Image]) -> bool:
 def exit_code(spec: ContainerSpec[Image], code: int) -> int:
     """As Docker would show it."""
     return KILLED if code == KILLED_INSIDE and is_our_init(spec) else code
+
+
+def exited(spec: ContainerSpec[Image], code: int, *, is_out_of_memory: bool) -> ContainerState:
+    return ContainerState(
+        running=False,
+        description=f"exited with code {code}",
+        exit_code=code,
+        exhausted=out_of_memory(spec.service.limits) if is_out_of_memory else None,
+    )
+
+
+def killed_on_host(code: int, shown_as: int) -> ContainerState:
+    how = f"killed on the host, and exited with code {shown_as}"
+    return ContainerState(running=False, description=how, exit_code=code, by_host=True)
 
 
 def can_start_guest(spec: ContainerSpec[Image]) -> bool:

@@ -1,4 +1,4 @@
-"""Holds a container's processes still with signals, where it has no cgroup to freeze."""
+"""Holds containers still: several at once, and with signals where one has no cgroup to freeze."""
 
 import asyncio
 import contextlib
@@ -7,8 +7,9 @@ import itertools
 import os
 import signal
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 from pathlib import Path
+from typing import Protocol
 
 from .._runtime.logs import warn_once
 from .._runtime.tasks import shielded
@@ -18,6 +19,18 @@ from .worker.libc import call_libc
 _STOPPING_SECONDS = 2.0
 _PIDFD_SEND_SIGNAL = 424  # on every architecture; Linux 5.1
 _STILL = "TtZX"
+
+
+class Pausable(Protocol):
+    def paused(self) -> contextlib.AbstractAsyncContextManager[None]: ...
+
+
+@contextlib.asynccontextmanager
+async def all_paused(containers: Iterable[Pausable]) -> AsyncIterator[None]:
+    async with contextlib.AsyncExitStack() as pauses:
+        for container in containers:
+            await pauses.enter_async_context(container.paused())
+        yield
 
 
 @contextlib.asynccontextmanager

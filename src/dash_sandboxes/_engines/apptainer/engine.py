@@ -1,6 +1,5 @@
 """Starting, keeping and removing a sample's instances."""
 
-import contextlib
 import dataclasses
 import os
 import re
@@ -16,7 +15,7 @@ from ..._runtime.logs import not_enforced
 from ..._runtime.once import per_process
 from ..._runtime.paths import read_if_there
 from ..._runtime.tasks import Tasks, finish_all, shielded
-from .. import copying, rlimits
+from .. import copying, pausing, rlimits
 from ..labels import labels_of
 from ..worker.client import Gateway
 from ..worker.planning import OwnNetworks
@@ -155,9 +154,7 @@ class _Deployment:
                 fork._make_folder()
                 for _, target in pairs:
                     target.parent.mkdir(parents=True, exist_ok=True)
-            async with contextlib.AsyncExitStack() as pauses:
-                for instance in self._instances.values():
-                    await pauses.enter_async_context(instance.paused())
+            async with pausing.all_paused(self._instances.values()):
                 await finish_all(*(_copy(source, target) for source, target in pairs))
             if fork.gateway:
                 await fork.gateway.open()

@@ -108,16 +108,9 @@ class OciContainer:
             code == KILLED and first_process.is_our_init(self.spec)
         )
         if status is None or (is_first and was_killed and not ran_out):
-            how = f"killed on the host, and exited with code {KILLED}"
-            return ContainerState(running=False, description=how, exit_code=code, by_host=True)
+            return first_process.killed_on_host(code, KILLED)
         code = first_process.exit_code(self.spec, code)
-        is_out_of_memory = ran_out and code == KILLED
-        return ContainerState(
-            running=False,
-            description=f"exited with code {code}",
-            exit_code=code,
-            exhausted=cgroups.out_of_memory(self.spec.service.limits) if is_out_of_memory else None,
-        )
+        return first_process.exited(self.spec, code, is_out_of_memory=ran_out and code == KILLED)
 
     @property
     def _is_limited(self) -> bool:

@@ -1,7 +1,6 @@
 """One sample's folder, containers and networks."""
 
 import asyncio
-import contextlib
 import os
 import secrets
 from collections.abc import Awaitable, Callable, Sequence
@@ -15,6 +14,7 @@ from ..._model.project import Service
 from ..._model.volumes import writes_outside
 from ..._runtime import reaper
 from ..._runtime.tasks import shielded
+from .. import pausing
 from ..host_files import key_of
 from ..labels import labels_of
 from ..layers import make_layer
@@ -167,9 +167,7 @@ class OciDeployment:
                     pairs += [(each, fork._folders[name] / each.name) for each in written]
             if self._own_volumes:
                 pairs.append((self._folder / "volumes", fork._folder / "volumes"))
-            async with contextlib.AsyncExitStack() as pauses:
-                for container in self._containers.values():
-                    await pauses.enter_async_context(container.paused())
+            async with pausing.all_paused(self._containers.values()):
                 await self._monitor.call(
                     "copy", fork._folder, pairs=[[*map(str, p)] for p in pairs]
                 )

@@ -236,8 +236,8 @@ def _furnish(folder: Path, root: Path, launch: Launch, process: Message) -> None
     for name, (uid, gid) in launch.owners.items():
         os.chown(folder / name, uid, gid)
     with contextlib.suppress(OSError):  # the image has its own, or no room for one
-        resolved(root, "/etc").mkdir(exist_ok=True)
-        (resolved(root, "/etc") / "mtab").symlink_to("/proc/mounts")
+        (etc := resolved(root, "/etc")).mkdir(exist_ok=True)
+        (etc / "mtab").symlink_to("/proc/mounts")
     working_dir, user = process["cwd"], process["user"]
     try:
         if not (place := resolved(root, working_dir)).is_dir():

@@ -127,15 +127,9 @@ class PodmanContainer:
             or code < 0
             or await Podman().was_told_to_end(self.id, state)
         ):
-            how = f"killed on the host, and exited with code {self._exit_code(code)}"
-            return ContainerState(running=False, description=how, exit_code=code, by_host=True)
+            return first_process.killed_on_host(code, self._exit_code(code))
         code = self._exit_code(code)
-        return ContainerState(
-            running=False,
-            description=f"exited with code {code}",
-            exit_code=code,
-            exhausted=cgroups.out_of_memory(self.spec.service.limits) if is_out_of_memory else None,
-        )
+        return first_process.exited(self.spec, code, is_out_of_memory=is_out_of_memory)
 
     @property
     def _has_our_init(self) -> bool:

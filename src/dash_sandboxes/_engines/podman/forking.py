@@ -1,6 +1,5 @@
 """What a fork is made of on Podman: an image of each container, and a copy of each volume."""
 
-import contextlib
 import secrets
 from collections.abc import Sequence
 from dataclasses import replace
@@ -11,7 +10,7 @@ from ..._model.project import Volume
 from ..._runtime.logs import logger
 from ..._runtime.processes import run_process
 from ..._runtime.tasks import finish_all
-from .. import copying
+from .. import copying, pausing
 from .client import Podman, failure_or_raise
 from .container import PodmanContainer
 from .host import Host
@@ -64,9 +63,7 @@ async def save(
 ) -> None:
     """All at one moment. A lone commit pauses its container by itself, with fewer processes."""
     is_lone = len(containers) == 1 and not volumes.copies
-    async with contextlib.AsyncExitStack() as pauses:
-        for container in () if is_lone else containers:
-            await pauses.enter_async_context(container.paused())
+    async with pausing.all_paused(() if is_lone else containers):
         await finish_all(
             *(images.add(each, is_paused=not is_lone) for each in containers), volumes.copy()
         )

@@ -37,7 +37,7 @@ class Hosted:
         self._link, self._others = link, others
         self._tasks = Tasks()
         self._secrets: Sequence[tuple[str, str]] = ()
-        self._places, self._has_gpus = 1, False
+        self._asked: Resources | None = None
         self._deployment: Deployment | None = None
         self._gateway: Gateway | None = None
         self._containers: dict[str, Container] = {}
@@ -69,8 +69,7 @@ class Hosted:
         """Says whether it has a gateway."""
         given, services = _PROJECT.validate_python(project), {}
         asked = Resources(**resources)
-        self._secrets, self._places = given.secret_values(), asked.sandboxes
-        self._has_gpus = bool(asked.gpus)
+        self._secrets, self._asked = given.secret_values(), asked
         with hiding(self._secrets):
             granted.warn_of_unasked(given.services.values(), asked)
             inner = await open_engine(config_type_of(engine)())
@@ -87,11 +86,11 @@ class Hosted:
         """Makes this one a fork of another."""
         source = self._others[parent]
         assert source._deployment
-        self._secrets, self._places = source._secrets, source._places
-        self._has_gpus = source._has_gpus
+        assert source._asked
+        self._secrets, self._asked = source._secrets, source._asked
         with hiding(self._secrets):
-            if len(self._others) > self._places:
-                granted.warn_of_forks(has_gpus=self._has_gpus)
+            if len(self._others) > self._asked.sandboxes:
+                granted.warn_of_forks(has_gpus=bool(self._asked.gpus))
             self._deployment = await source._deployment.fork(Identity(**identity), services)
         return self._deployment.gateway is not None
 
