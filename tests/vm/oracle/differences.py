@@ -22,6 +22,7 @@ _GROUPS = {
     OCI: "`oci`",
     WITHOUT_ROOT: "Rootless",
     (ROOTLESS,): "Rootless `podman`",
+    (ROOTLESS_OCI,): "Rootless `oci`",
     (ROOTFUL,): "Rootful `podman`",
     (ROOTFUL_OCI,): "Rootful `oci`",
 }
@@ -79,9 +80,16 @@ DIFFERENCES = [
         "a mount",
         [
             rf"\S+ file (/dev/{_DEVICES}|/proc|/sys|/bound): (\d+) 0:0 (\S+) -> \3 65534:65534 \4",
-            rf"\S+ mount /dev/{_DEVICES}: absent -> devtmpfs,nosuid(,noexec)?",
+            rf"\S+ mount /dev/{_DEVICES}: absent -> devtmpfs,nosuid,noexec",
         ],
         only=WITHOUT_ROOT,
+    ),
+    Difference(
+        "The mount of one of `devices`",
+        "There is none",
+        "It lacks `noexec`, which the other devices have",
+        [r"locked\.\w+ mount /dev/fuse: absent -> devtmpfs,nosuid"],
+        only=(ROOTLESS_OCI,),
     ),
     Difference(
         "The owner of `/dev/null`",
