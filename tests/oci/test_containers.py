@@ -92,7 +92,8 @@ def test_a_restart_that_fails_by_our_fault_gets_no_score():
     command = ("sh", "-c", "until [ -e /go ]; do sleep .02; done")
     with sandbox(command=command, restart="always") as box:
         container = container_of(box)
-        (container.folder / "launch.new").mkdir()  # as a full disk would refuse it
+        (container.folder / "launch.json").unlink()
+        (container.folder / "launch.json").mkdir()  # as a full disk would refuse it
         Path(f"/proc/{container.pid}/root/go").touch()
         support.wait_until(lambda: container._restart_fault)
         with pytest.raises(EngineError, match="could not restart"):

@@ -7,6 +7,9 @@ from typing import Any, Self
 
 from .project import Healthcheck
 
+# Docker's, for an image that sets none.
+DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
 
 @dataclass(frozen=True, kw_only=True)
 class Image:

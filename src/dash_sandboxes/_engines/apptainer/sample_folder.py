@@ -8,7 +8,7 @@ from typing import NamedTuple
 import psutil
 
 from ..._guest import guest_folder
-from ..._model.images import Image
+from ..._model.images import DEFAULT_PATH, Image
 from ..._model.plan import ContainerSpec, random_hostname
 from ..._model.project import Mount, Service
 from ..._runtime.logs import not_enforced
@@ -22,7 +22,6 @@ from .image import UnpackedImage
 from .unsupported import can_set
 
 _SHM = "/dev/shm"
-_DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 
 class Place(NamedTuple):
@@ -133,7 +132,7 @@ def _image_variables(image: Image) -> str:
 
 def _variables(service: Service, image: Image, hostname: str) -> str:
     # Apptainer puts back a HOME or LANG that is unset, and drops one that is empty.
-    lines = [f'export PATH="${{PATH:-{_DEFAULT_PATH}}}" LANG="${{LANG:-}}"']
+    lines = [f'export PATH="${{PATH:-{DEFAULT_PATH}}}" LANG="${{LANG:-}}"']
     values = {"HOME": image.environment.get("HOME", ""), "HOSTNAME": hostname}
     lines += _exports(values | gpus.variables(service))
     for name in service.unset_environment:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ..._model.images import DEFAULT_PATH
 from ..._model.plan import ContainerSpec
 from ..._model.project import Service
 from ..._model.reach import wants_host_gateway
@@ -18,8 +19,6 @@ from ..worker.layout import RESOLVER
 from . import mounts, resources, security
 from .folders import Launch
 from .runtimes import Runtime
-
-_DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 
 class Place(NamedTuple):
@@ -138,7 +137,7 @@ def _written(file: Path, content: bytes, mode: int) -> Path:
 def _variables(spec: ContainerSpec[PodmanImage], hostname: str) -> list[str]:
     service, image = spec.service, spec.image
     usual = {
-        "PATH": _DEFAULT_PATH,
+        "PATH": DEFAULT_PATH,
         "HOSTNAME": hostname,
         **({"TERM": "xterm"} if service.tty else {}),
     }

@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from ..._errors import EngineError
-from ..._runtime.paths import read_if_there, state_dir
+from ..._runtime.paths import read_if_there, state_dir, write_whole
 from ..labels import Record
 
 FORMAT = 1
@@ -48,8 +48,8 @@ class Launch:
 
     def write(self, container: Path) -> None:
         """In one step, since `shell` or `clean` may read it during a restart."""
-        (new := container / "launch.new").write_text(json.dumps({"format": FORMAT, **vars(self)}))
-        new.replace(container / "launch.json")
+        text = json.dumps({"format": FORMAT, **vars(self)})
+        write_whole(container / "launch.json", text.encode())
 
     @classmethod
     def read(cls, container: Path) -> Self:
