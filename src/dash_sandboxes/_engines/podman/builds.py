@@ -3,7 +3,7 @@
 import hashlib
 import json
 import re
-from collections.abc import Hashable
+from collections.abc import Awaitable, Callable, Hashable
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -16,7 +16,7 @@ from ..._runtime import reaper
 from . import dockerfile, image_names, limits, settings, variables
 from .client import DOCTOR, Podman, failure_or_raise
 from .host import Host
-from .images import Images, PodmanImage, find
+from .images import PodmanImage, find
 from .privileges import runtime_flags
 
 _IMAGE_CONTEXT = "docker-image://"
@@ -26,6 +26,13 @@ def key_of(service: Service) -> Hashable:
     """It changes when the image would have to be built again."""
     assert service.build
     return service.image, _digest(service), _modified(_dockerfile_path(service.build))
+
+
+def tags_of(service: Service) -> list[str]:
+    """The full names that a build gives its image."""
+    assert service.build
+    name = service.image or f"dash-sandboxes-build:{_digest(service)}"
+    return [image_names.spellings(tag)[0] for tag in (name, *service.build.tags)]
 
 
 def _digest(service: Service) -> str:
@@ -59,13 +66,13 @@ def _modified(path: Path | None) -> int:
 @dataclass
 class BuildJob:
     host: Host
-    images: Images
+    # Finds or pulls an image, by its name, platform and pull policy.
+    get_image: Callable[[str, str | None, str], Awaitable[PodmanImage]]
     service: Service
     build: Build
-    progress: Progress
+    log: Progress
 
     async def run(self, *, force: bool, runtime: str | None) -> PodmanImage:
-        self.progress(f"Building the image of service {self.service.name!r}")
         with (
             host_errors(f"build service {self.service.name!r}"),
             TemporaryDirectory(dir=reaper.temp_dir(), ignore_cleanup_errors=True) as folder,
@@ -74,8 +81,6 @@ class BuildJob:
 
     async def _run_in(self, folder: Path, *, force: bool, runtime: str | None) -> PodmanImage:
         build, service = self.build, self.service
-        name = service.image or f"dash-sandboxes-build:{_digest(service)}"
-        tags = [image_names.spellings(tag)[0] for tag in (name, *build.tags)]
         arguments = variables.for_build(build.args)
         flags = [
             # The OCI format drops SHELL and HEALTHCHECK.
@@ -83,7 +88,7 @@ class BuildJob:
             "--layers",
             f"--iidfile={folder / 'id'}",
             *(["--no-cache"] if force or build.no_cache else []),
-            *(f"--tag={tag}" for tag in tags),
+            *(f"--tag={tag}" for tag in tags_of(service)),
             *arguments.flags,
             *limits.ulimit_flags({}, self.host),
             *self._option_flags(),
@@ -96,7 +101,7 @@ class BuildJob:
             env={**arguments.env, **settings.environment(self.host, DOCKER_CAPABILITIES)},
         )
         try:
-            await podman.build(build.context, flags, self.progress)
+            await podman.build(build.context, flags, self.log)
         except EngineError as error:
             raise ImageError(
                 f"The build of service {service.name!r} failed. The end of its log:\n"
@@ -109,8 +114,6 @@ class BuildJob:
                 f"The image of service {service.name!r} was removed as soon as it was built.",
                 remedy="Run again.",
             )
-        for tag in tags:
-            self.images.forget(tag)
         return image
 
     def _option_flags(self) -> list[str]:
@@ -153,7 +156,7 @@ class BuildJob:
     async def _base(self, reference: str, platform: str | None = None) -> str:
         policy = "always" if self.build.pull else "missing"
         platform = platform or self.service.platform
-        return (await self.images.get(reference, platform, policy, self.progress)).id
+        return (await self.get_image(reference, platform, policy)).id
 
     async def _dockerfile_flags(self, folder: Path) -> list[str]:
         build, source = self.build, _dockerfile_path(self.build)

@@ -34,9 +34,12 @@ class ImageStore:
                 key = builds.key_of(service)
                 if mode == "force":
                     self._built.results.pop(key, None)
-                job = builds.BuildJob(self.host, self._images, service, service.build, progress)
+                get = functools.partial(self._images.get, progress=progress)
+                job = builds.BuildJob(self.host, get, service, service.build, progress)
                 work = functools.partial(job.run, force=mode == "force", runtime=runtime)
                 found[name] = await self._built.get(key, work)
+                for tag in builds.tags_of(service):
+                    self._images.forget(tag)
         rest = [name for name in services if name not in found]
         outcomes = await asyncio.gather(
             *(self._existing(services[name], progress) for name in rest), return_exceptions=True
