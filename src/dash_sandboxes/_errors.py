@@ -76,6 +76,15 @@ class ImageError(EngineError):
     """An image could not be found, pulled, built or converted."""
 
 
+def all_in_one(errors: list[BaseException]) -> BaseException:
+    """Every image that is missing, or else the first fault of another kind."""
+    missing = [each for each in errors if isinstance(each, ImageError)]
+    if len(missing) < len(errors):
+        return next(each for each in errors if each not in missing)
+    problems = dict.fromkeys(each.problem for each in missing)
+    return ImageError("\n".join(problems), remedy=missing[0].remedy)
+
+
 class StartupError(EngineError):
     """A service did not start, or did not become ready."""
 

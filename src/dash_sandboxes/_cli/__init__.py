@@ -12,6 +12,7 @@ from .._runtime.redact import printable_lines
 COMMANDS = {
     "doctor": "Check that this host can run sandboxes, and say how to fix it.",
     "check": "Check compose files and Dockerfiles without starting them.",
+    "images": "List, pull, export, import and prune images.",
     "ps": "List sandboxes.",
     "shell": "Open a shell in a sandbox.",
     "clean": "Remove what ended runs left behind.",

@@ -110,8 +110,7 @@ async def clean_up_by_hand(provider: str, name: str | None) -> list[str]:
     chosen = _choose(listing, [] if name is None else [name], kept=True)
     if not chosen:
         return [f"No {provider} sandboxes to remove."]
-    with host_errors(f"remove the {provider} sandboxes"):
-        await inventory_of(provider).remove(chosen)
+    await _remove_all(provider, chosen)
     return [f"Removed {each.name}" for each in chosen]
 
 
@@ -122,14 +121,22 @@ def _choose(listing: Listing, names: Sequence[str], *, kept: bool) -> list[Liste
     return [each for each in listing.sandboxes if not is_in_use(each) and (kept or not each.kept)]
 
 
+async def _remove_all(provider: str, chosen: list[ListedSandbox]) -> None:
+    with host_errors(f"remove the {provider} sandboxes"):
+        await inventory_of(provider).remove(chosen)
+    if any(each.kept for each in chosen):
+        from .._engines import shared_volumes  # it is slow to import
+
+        await shared_volumes.sweep(provider)
+
+
 async def _remove(
     provider: str, chosen: list[ListedSandbox], errors: list[str]
 ) -> list[ListedSandbox]:
     """Give this engine's that are gone, and add to `errors` why its others are not."""
     chosen = [each for each in chosen if each.provider == provider]
     try:
-        with host_errors(f"remove the {provider} sandboxes"):
-            await inventory_of(provider).remove(chosen)
+        await _remove_all(provider, chosen)
     except SandboxError as error:
         errors.append(error.problem)
         now = await find([provider])

@@ -8,8 +8,13 @@ from dataclasses import replace
 from typing import Any, Self
 
 from .._channel.session import GuestSession
-from .._engines import open_engine
+from .._engines import open_engine, podman_images
+from .._engines.engine import Engine
+from .._engines.shelves import lone_claim
 from .._errors import SandboxError, UnsupportedError, host_errors
+from .._images import budget
+from .._images.claim import Claim
+from .._images.queue import ImageQueue, Order
 from .._loading.allowing import require_filtering
 from .._loading.resolve import Resolved
 from .._model import endpoints
@@ -19,9 +24,7 @@ from .._model.engine import (
     BuildMode,
     Container,
     Deployment,
-    Engine,
     Identity,
-    Progress,
     SnapshotStore,
     Snapshotting,
 )
@@ -34,21 +37,39 @@ from .._runtime.logs import logger, warn_once
 from .._runtime.redact import hiding
 from .._runtime.tasks import Tasks, finish_all, shielded
 from .blame import Blame
+from .fetching import needs_of
 from .sandbox import RunningSandbox, StartedService, unique_name
 from .startup import start_services
 
 _LAST_RECORD_SECONDS = 5.0
 
 
-async def prepare(
-    resolved: Resolved, build: BuildMode, progress: Progress
-) -> tuple[Engine[Any], Plan[Any]]:
+async def check(resolved: Resolved, build: BuildMode) -> tuple[Engine[Any], Project]:
+    """Refuse what can be refused with no image."""
+    async with _engine_for(resolved) as engine:
+        project = await engine.check(resolved.project)
+        for service in resolved.project.builds if build != "never" else ():
+            try:
+                await podman_images.require_buildable(service)
+            except SandboxError:  # the engine refuses it too, unless a bundle has brought its image
+                with contextlib.closing(lone_claim()) as claim:
+                    await engine.fetch(Project(services={service.name: service}), claim)
+        return engine, project
+
+
+async def prepare(resolved: Resolved, claim: Claim) -> tuple[Engine[Any], Plan[Any]]:
+    async with _engine_for(resolved) as engine:
+        return engine, await engine.prepare(resolved.project, claim)
+
+
+@contextlib.asynccontextmanager
+async def _engine_for(resolved: Resolved) -> AsyncIterator[Engine[Any]]:
     for warning in resolved.project.warnings:
         warn_once(warning)
     require_filtering(resolved.project)
+    budget.limit()  # for its errors
     with hiding(resolved.project.secret_values()), host_errors("prepare the sandbox"):
-        engine = await open_engine(resolved.config)
-        return engine, await engine.prepare(resolved.project, build=build, progress=progress)
+        yield await open_engine(resolved.config)
 
 
 async def snapshot_store(config: ContainerConfig) -> SnapshotStore:
@@ -64,7 +85,10 @@ def lacks(provider: str, feature: str, remedy: str = "Use Podman for that.") -> 
 
 
 class DeployedSandbox(RunningSandbox):
-    def __init__(self, resolved: Resolved, identity: Identity | None = None) -> None:
+    def __init__(
+        self, resolved: Resolved, identity: Identity | None = None, queue: ImageQueue | None = None
+    ) -> None:
+        """With a `queue`, its images take their turn among those of a run."""
         super().__init__(resolved.config, identity)
         self.resolved = resolved
         # As its engine has agreed to run it.
@@ -72,11 +96,22 @@ class DeployedSandbox(RunningSandbox):
         self.default = resolved.project.default
         self.is_self_contained = _is_self_contained(resolved.project)
         self._secrets = resolved.project.secret_values()
+        self._queue = queue
+        self._order: Order | None = None
+        self._claim: Claim | None = None
         self._deployment: Deployment | None = None
         self._allowed_hosts = resolved.project.allow_hosts
         self._last_record: SandboxRecord | None = None
         self._pausing = asyncio.Lock()
         self._forked_services: Sequence[str] = ()
+
+    async def wait_for_images(self) -> None:
+        if self._queue:
+            await self._ordered(self._queue).wait_while_there_is_room()
+
+    def _ordered(self, queue: ImageQueue) -> Order:
+        self._order = self._order or queue.order(needs_of(self.resolved, queue.terms.build))
+        return self._order
 
     def is_stand_in_for(self, other: RunningSandbox) -> bool:
         is_alike = isinstance(other, DeployedSandbox) and other.resolved == self.resolved
@@ -177,8 +212,10 @@ class DeployedSandbox(RunningSandbox):
 
     async def _copy(self, source: "DeployedSandbox", services: Sequence[str]) -> None:
         assert source._deployment
+        assert source._claim
         self.planned, self._forked_services = source.planned, services
         with hiding(self._secrets), host_errors("copy the sandbox"):
+            self._claim = await source._claim.copy()
             self._deployment = await source._deployment.fork(self.identity, services)
 
     async def _open(self, build: BuildMode) -> dict[str, StartedService]:
@@ -190,7 +227,11 @@ class DeployedSandbox(RunningSandbox):
             if has_changed and (gateway := self._deployment.gateway):
                 await gateway.set_allowed_hosts(project.allow_hosts or ())
         else:
-            engine, plan = await prepare(self.resolved, build, logger.info)
+            if self._queue:
+                await self._ordered(self._queue).insist()
+            self._claim = Claim(self._queue.terms) if self._queue else lone_claim(build)
+            engine, plan = await prepare(self.resolved, self._claim)
+            self._close_order()
             self.planned = plan.project
             self._deployment = await engine.deploy(plan, self.identity, logger.info)
         return await start_services(project, self._deployment, self._serve, logger.info)
@@ -200,13 +241,24 @@ class DeployedSandbox(RunningSandbox):
         offered = self.resolved.config.endpoints if is_default else ()
         return self._connect(container, endpoints.tunnels(offered))
 
+    def _close_order(self) -> None:
+        if self._order:
+            self._order.close()
+            self._order = None
+
     async def _give_up(self, *, keep: bool) -> None:
+        self._close_order()
         if self._deployment:
             with contextlib.suppress(SandboxError, TimeoutError):
                 async with asyncio.timeout(_LAST_RECORD_SECONDS):
                     self._last_record = await self._record()
-            await (self._deployment.keep() if keep else self._deployment.remove())
-            self._deployment = None
+        try:
+            if self._deployment:
+                await (self._deployment.keep() if keep else self._deployment.remove())
+                self._deployment = None
+        finally:
+            if self._claim:
+                await self._claim.aclose(keep=keep)
 
 
 async def stop_all(sandboxes: Sequence[RunningSandbox]) -> None:

@@ -35,6 +35,7 @@ class Pool:
         """Wait for `holder`'s turn. If it fails or is cancelled, it leaves nothing."""
         sandbox = make()
         try:
+            await sandbox.wait_for_images()
             was_started_ahead = await self._wait_for_turn(sandbox, holder, build)
             if was_started_ahead and not await _is_alive(sandbox):
                 await sandbox.stop()

@@ -73,6 +73,9 @@ class RunningSandbox(ABC):
     async def _give_up(self, *, keep: bool) -> None:  # noqa: B027 - some own nothing but sessions
         """Remove or hand over what `_open` made, however far it came. Repeatable."""
 
+    async def wait_for_images(self) -> None:  # noqa: B027 - some have none
+        """Before it takes a place that a sample whose images are there could use."""
+
     def is_stand_in_for(self, other: "RunningSandbox") -> bool:
         """Whether this one shows that `other` can start early and still be like a fresh one."""
         return False

@@ -2,6 +2,7 @@
 
 - `engine`, with `async def open_engine(config) -> Engine`;
 - `unsupported`, if it cannot run every project, with `def require_support(project)`;
+- `bundling`, which is a `Bundling`, unless it takes its images from another engine;
 - `inventory`, which is an `Inventory`;
 - `checks`, with `async def run_checks() -> list[Check]`, for `doctor`, and `NAMES`: the checks
   that a good host shows. One that is left out is shown as skipped.
@@ -16,8 +17,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from .._model.configs import ContainerConfig
-    from .._model.engine import Engine
     from .._model.project import Project
+    from .engine import Engine
 
 ENGINES = tuple(
     each.name for each in pkgutil.iter_modules(__path__) if each.ispkg and each.name != "worker"

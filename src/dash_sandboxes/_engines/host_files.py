@@ -1,10 +1,8 @@
-"""The host's files that engines share: what a task mounts, and the entries of the image cache."""
+"""The host's files that engines share: what a task mounts, and names for what is cached."""
 
-import asyncio
-import contextlib
 import hashlib
 import os
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
 
 import psutil
@@ -13,7 +11,6 @@ from .._errors import ConfigError
 from .._model.images import Image
 from .._model.plan import ContainerSpec
 from .._model.project import Mount
-from .._runtime.paths import try_lock
 
 _NETWORK_FILE_SYSTEMS = ("nfs", "lustre", "gpfs", "cifs", "smb", "beegfs", "ceph", "panfs", "afs")
 
@@ -69,14 +66,3 @@ def _mounts_below(folder: Path) -> list[Path]:
 
 def key_of(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:24]
-
-
-@contextlib.asynccontextmanager
-async def locked(path: Path, on_wait: Callable[[], None]) -> AsyncIterator[None]:
-    """The lock only saves work. Entries appear by rename, so they are whole even without it."""
-    with path.open("a") as lock:
-        if not try_lock(lock.fileno()):
-            on_wait()
-            while not try_lock(lock.fileno()):
-                await asyncio.sleep(0.2)
-        yield

@@ -7,10 +7,12 @@ from collections.abc import AsyncIterator
 from typing import Any
 
 from .._errors import EngineError, host_errors
-from .._model.engine import Container, Deployment, Engine, Identity
+from .._model.engine import Container, Deployment, Identity
 from .._model.project import Attachment, Limits, Network, Project, Service
 from .._runtime.paths import cache_dir
 from .._runtime.tasks import shielded
+from .engine import Engine
+from .shelves import lone_claim
 
 _NO_LIMITS = Limits()
 
@@ -42,13 +44,14 @@ async def trial_sandbox(
     )
     hosts, unheard = () if filtered else None, list[str]().append
     project = Project(services={"default": service}, networks=networks, allow_hosts=hosts)
-    plan = await engine.prepare(project, build="auto", progress=unheard)
-    deployment = await engine.deploy(plan, Identity(name=f"doctor-{os.urandom(6).hex()}"), unheard)
-    try:
-        await _hear_from_guest(await deployment.start(service.name))
-        yield deployment
-    finally:
-        await shielded(deployment.remove())
+    identity = Identity(name=f"doctor-{os.urandom(6).hex()}")
+    with contextlib.closing(lone_claim()) as claim:
+        deployment = await engine.deploy(await engine.prepare(project, claim), identity, unheard)
+        try:
+            await _hear_from_guest(await deployment.start(service.name))
+            yield deployment
+        finally:
+            await shielded(deployment.remove())
 
 
 async def _hear_from_guest(container: Container) -> None:

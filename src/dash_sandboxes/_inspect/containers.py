@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 import shlex
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from inspect_ai.util import (
-    ComposeConfig,
     SandboxConnection,
     SandboxEnvironment,
     SandboxEnvironmentConfigType,
 )
 
 from .._errors import EngineError, SandboxLostError, UnsupportedError
-from .._loading.file_names import CONFIG_FILES, config_in
+from .._loading.file_names import CONFIG_FILES
 from .._model.configs import ContainerConfig
 from .._runtime.loop import call
 from . import display
@@ -58,23 +56,38 @@ class ContainerEnvironment(Environment):
         return None if cls._is_ours_to_limit() and can_share_limit() else 2 * cpu_count()
 
     @classmethod
+    async def task_init_environment(
+        cls, config: SandboxEnvironmentConfigType | None, metadata: dict[str, str]
+    ) -> dict[str, str]:
+        """Only here does Inspect show us the samples in their order, and with their metadata."""
+        from .samples import Coming
+
+        this_run().expect(cls.config_type.provider, Coming(config, metadata))
+        return {}
+
+    @classmethod
     async def task_init(cls, task_name: str, config: SandboxEnvironmentConfigType | None) -> None:
-        """Find what can be found wrong before any sample, and get the images."""
-        from .._core.deployed import prepare
+        """Find what can be found wrong before any sample, and queue the images."""
+        from .._core.deployed import check
         from .._engines import open_engine
         from .._loading.resolve import as_config, differs_by_sample, resolve_before_samples
         from .._model.engine import Remote
         from .run import build_mode
 
+        run = this_run()
         pool = await cls._own_pool()  # so that its limit can be changed while images are fetched
-        with as_prerequisite():
-            source = cls._source(config)
-            if resolved := resolve_before_samples(source, cls.config_type):
-                engine, plan = await call(prepare(resolved, build_mode(), display.say))
-                if not differs_by_sample(resolved.config):
-                    this_run().say_network_once(plan.project)
-            else:
-                engine = await call(open_engine(as_config(source, cls.config_type)))
+        try:
+            with as_prerequisite():
+                source = cls._source(config)
+                if common := resolve_before_samples(source, cls.config_type):
+                    engine, project = await call(check(common, build_mode()))
+                    if not differs_by_sample(common.config):
+                        run.say_network_once(project)
+                else:
+                    engine = await call(open_engine(as_config(source, cls.config_type)))
+                await run.set_up_images(cls.config_type, config, common)
+        finally:
+            run.forget_samples(cls.config_type.provider)
         if isinstance(engine, Remote) and engine.server_cpus:
             pool.lower_default_limit(2 * engine.server_cpus)
 
@@ -97,7 +110,8 @@ class ContainerEnvironment(Environment):
             keep=keeps_sandboxes(),
         )
         pool = await cls._own_pool()
-        started = await cls._start_sample(pool, lambda: DeployedSandbox(resolved, identity))
+        queue = await this_run().queue(cls.config_type.provider, config)
+        started = await cls._start_sample(pool, lambda: DeployedSandbox(resolved, identity, queue))
         running = started[resolved.project.default].as_type(cls)._running
         if isinstance(running, DeployedSandbox):  # its metadata may have decided this
             this_run().say_network_once(running.planned)
@@ -169,9 +183,6 @@ class ContainerEnvironment(Environment):
 
     @classmethod
     def _source(cls, config: object) -> Source:
-        from .._loading.resolve import as_config
+        from .samples import source_of
 
-        if isinstance(config, ComposeConfig):
-            return config.model_dump(mode="json", by_alias=True, exclude_none=True)
-        # With no config, Inspect's Docker provider looks in the current folder too.
-        return as_config(config_in(Path.cwd()) if config is None else config, cls.config_type)
+        return source_of(config, cls.config_type)

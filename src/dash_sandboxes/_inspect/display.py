@@ -6,11 +6,13 @@ import contextlib
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from inspect_ai.util import display_counter
 from rich import box, get_console
+from rich.markup import escape
 from rich.table import Column, Table
 from rich.text import Text
 
-from .._runtime.redact import printable_lines
+from .._runtime.redact import printable, printable_lines
 
 if TYPE_CHECKING:
     from .._core.sandbox import RunningSandbox
@@ -25,6 +27,12 @@ def say(shown: str | Table) -> None:
     with contextlib.suppress(SystemExit, OSError):
         is_text = isinstance(shown, str)
         get_console().print(_plain(shown) if isinstance(shown, str) else shown, soft_wrap=is_text)
+
+
+def count_images(count: str) -> None:
+    """In the footer of the displays that have one."""
+    with contextlib.suppress(Exception):  # the display may be starting or ending
+        display_counter("images", escape(printable(count)))
 
 
 def print_kept(engine: str, provider: str, sandboxes: Sequence[RunningSandbox]) -> None:

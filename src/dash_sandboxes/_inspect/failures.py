@@ -64,8 +64,8 @@ def as_inspect_expects() -> Iterator[None]:
 
 @contextlib.contextmanager
 def as_prerequisite() -> Iterator[None]:
-    """Inspect prints such an error without a traceback."""
+    """Inspect prints such an error without a traceback, or with only its own part of one."""
     try:
         yield
     except (SandboxError, OSError) as error:
-        raise ask("PrerequisiteError", escape(str(error))) or EngineError(str(error)) from error
+        raise ask("PrerequisiteError", escape(str(error))) or EngineError(str(error)) from None

@@ -14,6 +14,7 @@ from typing import Any
 from .._runtime.logs import warn_once
 
 _LIMIT = "the limit on sandboxes is left to Inspect, which starts each up to a second later"
+_TASKS = "`dash-sandboxes images` cannot read a task"
 
 # Each name, its module in `inspect_ai`, and what follows if it is not there.
 NAMES = {
@@ -21,6 +22,11 @@ NAMES = {
     "effective_cpu_count": ("_util.cpu", "the limit on sandboxes ignores a CPU quota"),
     "get_or_create_semaphore": ("util._concurrency", _LIMIT),
     "register_sandbox_limiter": ("util._concurrency", _LIMIT),
+    "load_tasks": ("_eval.loader", _TASKS),
+    "parse_cli_config": ("_cli.util", _TASKS),
+    "init_active_model": ("model._model", _TASKS),
+    "resolve_sandbox": ("_eval.task.sandbox", _TASKS),
+    "resolve_task_sandbox": ("_eval.loader", _TASKS),
     "registry_find": ("_util.registry", "a clash over the name podman is not noticed"),
     "sample_active": ("log._samples", _LIMIT),
     "sandbox_lifecycle_state": ("util._sandbox.lifecycle", _LIMIT),
@@ -53,6 +59,10 @@ def cpu_count() -> int:
 
 def can_share_limit() -> bool:
     return all(find(name) for name, (_, loss) in NAMES.items() if loss == _LIMIT)
+
+
+def can_load_tasks() -> bool:
+    return all(find(name) for name, (_, loss) in NAMES.items() if loss == _TASKS)
 
 
 async def share_limit(provider: str, limit: Any) -> Any:

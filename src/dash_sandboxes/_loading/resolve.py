@@ -16,7 +16,7 @@ from .._model.images import Snapshot
 from .._model.project import Build, Healthcheck, Project, Service
 from .._model.units import parse_size
 from .allowing import with_allow_list
-from .file_names import is_dockerfile
+from .file_names import config_in, is_dockerfile
 
 DEFAULT_IMAGE = "python:3.12-bookworm"  # as for Inspect's Docker provider
 _HOST_PATH = re.compile(r"(/|\.\.?/|~/|\.\.?$)")
@@ -54,6 +54,15 @@ def differs_by_sample(config: ContainerConfig) -> bool:
     return compose.needs_metadata(_existing(config.file))
 
 
+def images_differ_by_sample(config: ContainerConfig) -> bool:
+    from . import compose
+
+    if not (config.file and differs_by_sample(config)):
+        return False
+    # `resolve_before_samples` gives nothing for such a config.
+    return bool(config.image) or compose.metadata_decides_images(_existing(config.file))
+
+
 def resolve_before_samples(source: Source, config_type: type[ContainerConfig]) -> Resolved | None:
     """What can be prepared for all samples. Where their metadata matters, that is only images."""
     config = config_type() if isinstance(source, Mapping) else as_config(source, config_type)
@@ -78,6 +87,18 @@ def resolve_before_samples(source: Source, config_type: type[ContainerConfig]) -
     if config.image or not services:  # that image replaces one of them
         return None
     return Resolved(config, Project(services=services, default=next(iter(services))))
+
+
+def resolve_images(target: str, config_type: type[ContainerConfig]) -> Resolved:
+    """For a target that comes with no sample. A folder stands for the config in it."""
+    found = config_in(Path(target)) if _is(Path.is_dir, target) else None
+    config = as_config(found or target, config_type)
+    if images_differ_by_sample(config):
+        raise ConfigError(
+            f"The images of {config.file} depend on each sample's metadata.",
+            remedy="Give its task with --task instead.",
+        )
+    return resolve_before_samples(config, config_type) or resolve(config, config_type)
 
 
 def as_config(source: object, config_type: type[ContainerConfig]) -> ContainerConfig:

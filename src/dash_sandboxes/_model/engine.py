@@ -1,4 +1,4 @@
-"""What an engine does: get images, start and remove containers, and open streams into them.
+"""What an engine makes: containers, which it starts and removes, and streams into them.
 
 Its coroutines run on the private loop, and raise only `SandboxError`s. What else it can do follows
 from the small protocols at the end that its classes implement.
@@ -7,15 +7,12 @@ from the small protocols at the end that its classes implement.
 import socket
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, Protocol, TypeVar, runtime_checkable
+from typing import Literal, Protocol, runtime_checkable
 
 from .evidence import Inside, Machine
 from .images import Image, Snapshot
-from .plan import ContainerSpec, Plan
-from .project import Project
+from .plan import ContainerSpec
 from .record import SandboxRecord
-
-AnyPlan = TypeVar("AnyPlan", bound=Plan[Any])
 
 # "auto" builds each `build` once a process; "force" without the cache; "never" is prebuilt.
 BuildMode = Literal["auto", "force", "never"]
@@ -168,17 +165,6 @@ class Deployment(Protocol):
 
     async def keep(self) -> None:
         """Hand it over: it runs on after this process ends, and may be cleaned up before."""
-
-
-class Engine(Protocol[AnyPlan]):
-    async def prepare(self, project: Project, *, build: BuildMode, progress: Progress) -> AnyPlan:
-        """Refuse what cannot be honoured, and get each image once, however many ask at once.
-
-        Called before every `deploy`, so a repeat must cost nothing.
-        """
-
-    async def deploy(self, plan: AnyPlan, identity: Identity, progress: Progress) -> Deployment:
-        """Make what the services share. If it fails or is cancelled, it leaves nothing."""
 
 
 @runtime_checkable

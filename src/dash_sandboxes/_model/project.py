@@ -3,8 +3,9 @@
 `None` and empty values mean "not set": the image or Docker's default decides.
 """
 
+import graphlib
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal, Self
 
 Condition = Literal["service_started", "service_healthy", "service_completed_successfully"]
@@ -187,6 +188,23 @@ class Service:
         """Otherwise the task has asked the engine for a mapping, and perhaps a user, of its own."""
         return self.userns_mode in (None, "host")
 
+    @property
+    def title(self) -> str:
+        """What to call its image."""
+        return self.image or f"the image of service {self.name!r}"
+
+    @property
+    def built_names(self) -> tuple[str, ...]:
+        """Those by which another service can use what this one builds."""
+        return tuple(filter(None, (self.image, *self.build.tags))) if self.build else ()
+
+    @property
+    def image_key(self) -> str:
+        """Alike for services that get their image in the same way. It may hold secrets."""
+        return repr(
+            (self.image, self.platform, self.pull_policy, self.build and asdict(self.build))
+        )
+
     def on_image(self, image: str) -> Self:
         """The same service on an image that is at hand."""
         return replace(self, image=image, build=None, pull_policy="never")
@@ -218,6 +236,8 @@ class Volume:
     driver_opts: Mapping[str, str] = field(default_factory=dict)
     labels: Mapping[str, str] = field(default_factory=dict)
     external: str | None = None
+    # For a fixed `name`, which `external` then holds.
+    is_made_if_missing: bool = False
 
     @property
     def is_shared(self) -> bool:
@@ -245,6 +265,13 @@ class Project:
     warnings: tuple[str, ...] = ()
     # Warnings that strict mode turns into errors.
     unenforced: tuple[str, ...] = ()
+
+    @property
+    def builds(self) -> list[Service]:
+        """The services that have a `build`, each after those that it depends on."""
+        needs = {name: list(service.depends_on) for name, service in self.services.items()}
+        ordered = map(self.services.get, graphlib.TopologicalSorter(needs).static_order())
+        return [service for service in ordered if service and service.build]
 
     def with_default_service(self, **changes: Any) -> Self:
         service = replace(self.services[self.default], **changes)

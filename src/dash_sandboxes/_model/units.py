@@ -20,6 +20,11 @@ def parse_size(size: int | str) -> int:
     return int(float(match[1]) * (1 << (10 * power)))
 
 
+def size_text(size: int) -> str:
+    power = min(max(size.bit_length() - 1, 0) // 10, 4)
+    return f"{size / (1 << 10 * power):.1f} {' KMGT'[power]}iB" if power else f"{size} B"
+
+
 def parse_duration(duration: str) -> float:
     """Seconds in `duration`, such as "1m30s" or "500ms"."""
     if duration != "0" and not re.fullmatch(rf"\+?(?:{_SPAN})+", duration, re.ASCII):

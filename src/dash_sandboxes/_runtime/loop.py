@@ -85,6 +85,23 @@ def soon(work: Callable[[], Coroutine[Any, Any, object]]) -> None:
         _loop.call_soon_threadsafe(lambda: _handed_over().start(work()), context=_our_context())
 
 
+def on_callers_loop(work: Callable[[T], object]) -> Callable[[T], None]:
+    """For the private loop to call what is safe only on the loop of the task that asks here."""
+    later: Callable[..., object]
+    if sniffio.current_async_library() == "trio":
+        import trio
+
+        later = trio.lowlevel.current_trio_token().run_sync_soon
+    else:
+        later = asyncio.get_running_loop().call_soon_threadsafe
+
+    def hand_over(value: T) -> None:
+        with contextlib.suppress(RuntimeError):  # that loop has closed
+            later(work, value)
+
+    return hand_over
+
+
 def _our_context() -> contextvars.Context:
     """A copy of the caller's, which must not say that we run under the caller's library."""
     context = contextvars.copy_context()

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ..._errors import EngineError, StartupError, host_errors
-from ..._model.engine import BuildMode, Container, Deployment, Engine, Identity, Progress
+from ..._images.claim import Claim
+from ..._model.engine import Container, Deployment, Identity, Progress
 from ..._model.plan import ContainerSpec, Plan, specify
 from ..._model.project import Project, Service
 from ..._model.reach import owner_of_network
@@ -16,7 +17,9 @@ from ..._runtime.once import per_process
 from ..._runtime.paths import read_if_there
 from ..._runtime.tasks import Tasks, finish_all, shielded
 from .. import copying, pausing, rlimits
+from ..engine import Engine
 from ..labels import labels_of
+from ..shared_volumes import ApptainerVolume
 from ..worker.client import Gateway
 from ..worker.planning import OwnNetworks
 from . import (
@@ -31,7 +34,7 @@ from . import (
     users,
 )
 from .image import UnpackedImage
-from .images import image_of
+from .images import images_of
 from .instance import Instance
 from .inventory import record_in
 from .unsupported import require_support
@@ -46,14 +49,8 @@ class ApptainerPlan(Plan[UnpackedImage]):
     own_networks: OwnNetworks | None
 
 
-async def specs_of(
-    project: Project, build: BuildMode, progress: Progress
-) -> dict[str, ContainerSpec[UnpackedImage]]:
-    images = {}
-    # One service may run what another builds.
-    for each in sorted(project.services.values(), key=lambda each: not each.build):
-        images[each.name] = await image_of(each, build, progress)
-    specs = specify(project, images)
+async def specs_of(project: Project, claim: Claim) -> dict[str, ContainerSpec[UnpackedImage]]:
+    specs = specify(project, await images_of(project, claim))
     for spec in specs.values():
         users.require_user(spec)
     return specs
@@ -64,12 +61,20 @@ class ApptainerEngine:
         # What Apptainer said when it could not apply limits.
         self.cgroup_error: str | None = None
 
-    async def prepare(
-        self, project: Project, *, build: BuildMode, progress: Progress
-    ) -> ApptainerPlan:
+    async def check(self, project: Project) -> Project:
+        require_support(project)
+        networks.plan(project)
+        return project
+
+    async def fetch(self, project: Project, claim: Claim) -> None:
+        await images_of(project, claim)
+
+    async def prepare(self, project: Project, claim: Claim) -> ApptainerPlan:
         require_support(project)
         ours = networks.plan(project)
-        return ApptainerPlan(project, await specs_of(project, build, progress), ours)
+        specs = await specs_of(project, claim)
+        await ApptainerVolume.join_all(project, claim)
+        return ApptainerPlan(project, specs, ours)
 
     async def deploy(
         self, plan: ApptainerPlan, identity: Identity, progress: Progress
@@ -114,7 +119,7 @@ class _Deployment:
         labels = labels_of(identity, service, default=default, working_dir=spec.working_dir)
         with host_errors(f"set up the sandbox's files in {folder}", SCRATCH_REMEDY):
             self._make_folder()
-            self._record.add(name, labels | {"user": spec.user})
+            self._record.add(name, labels | {"user": spec.user, "image": spec.image.id})
             self._make_link()
             volumes = await self._volumes.binds(spec)
             setup = sample_folder.fill(folder, spec, self._place(spec.service), volumes)

@@ -94,7 +94,9 @@ def _mount_problems(project: Project, mount: Mount) -> Iterator[str]:
     if "\n" in f"{mount.source}{mount.target}":
         yield "a line break in a path"
     if mount.type == "volume" and mount.source is not None:
-        yield from _changed(project.volumes.get(mount.source, Volume()), Volume(), ("labels",))
+        volume = project.volumes.get(mount.source, Volume())
+        named = ("external", "is_made_if_missing") if volume.is_made_if_missing else ()
+        yield from _changed(volume, Volume(), ("labels", *named))
 
 
 def _changed(given: Any, unset: object, known: Collection[str]) -> Iterator[str]:

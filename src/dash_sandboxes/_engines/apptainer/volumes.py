@@ -4,9 +4,11 @@ import asyncio
 from pathlib import Path
 
 from ..._errors import StartupError
+from ..._images.locks import locks_in
 from ..._model.plan import ContainerSpec
 from ..._model.project import Mount, Project
 from ..host_files import key_of
+from ..shared_volumes import ApptainerVolume
 from . import as_root
 from .commands import Bind
 from .image import UnpackedImage
@@ -19,11 +21,18 @@ class Volumes:
         self.are_forked = False
         mounts = [mount for each in project.services.values() for mount in each.mounts]
         self._uses = [mount.source for mount in mounts if mount.type == "volume"]
+        self._names = {key: volume.external for key, volume in project.volumes.items()}
         self._filling = asyncio.Lock()
 
     async def binds(self, spec: ContainerSpec[UnpackedImage]) -> list[Bind]:
         binds = []
         for mount in spec.mounts:
+            if mount.type == "volume" and (name := self._names.get(mount.source or "")):
+                folder = ApptainerVolume.folder_of(name)
+                async with locks_in(folder.parent).alone(f"fill {name}"):
+                    await _fill(folder, mount, spec)
+                binds.append(Bind(folder, mount.target, mount.read_only))
+                continue
             is_shared = mount.source is not None and self._uses.count(mount.source) > 1
             if mount.type == "volume" and (is_shared or mount.read_only or mount.options):
                 folder = self.folder / key_of(mount.source or (spec.service.name, mount.target))

@@ -2,15 +2,16 @@
 
 from dataclasses import dataclass
 
+from ..._images.claim import Claim
 from ..._model.configs import ContainerConfig
-from ..._model.engine import BuildMode, Identity, Progress
+from ..._model.engine import Identity, Progress
 from ..._model.images import Snapshot
 from ..._model.project import Project
 from ..podman.host import probe
 from ..podman.image_store import ImageStore, store_of
 from . import layers
 from .deployment import OciDeployment, deploy
-from .plan import OciPlan, make_plan
+from .plan import OciPlan, draft, make_plan
 
 
 @dataclass(frozen=True)
@@ -18,8 +19,15 @@ class OciEngine:
     store: ImageStore
     runtime: str | None
 
-    async def prepare(self, project: Project, *, build: BuildMode, progress: Progress) -> OciPlan:
-        return await make_plan(project, self.store, self.runtime, build, progress)
+    async def check(self, project: Project) -> Project:
+        draft(project, self.store.host, self.runtime)
+        return project
+
+    async def fetch(self, project: Project, claim: Claim) -> None:
+        await self.store.images_of(project, self.runtime, claim)
+
+    async def prepare(self, project: Project, claim: Claim) -> OciPlan:
+        return await make_plan(project, self.store, self.runtime, claim)
 
     async def deploy(self, plan: OciPlan, identity: Identity, progress: Progress) -> OciDeployment:
         return await deploy(self.store, plan, identity)

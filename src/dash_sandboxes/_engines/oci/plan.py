@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..._errors import EngineError, UnsupportedError
+from ..._images.claim import Claim
 from ..._model import reach
-from ..._model.engine import BuildMode, Progress
 from ..._model.plan import ContainerSpec, Plan, specify
 from ..._model.project import Project
 from ..._model.volumes import name_volumes
@@ -20,6 +20,7 @@ from ..podman.host import Host
 from ..podman.image_store import ImageStore
 from ..podman.images import PodmanImage
 from ..podman.launcher import launcher_of
+from ..shared_volumes import PodmanVolume
 from ..worker.launcher import Launcher
 from ..worker.planning import OwnNetworks, plan_networks
 from ..worker.process import worker_of
@@ -38,29 +39,36 @@ class OciPlan(Plan[PodmanImage]):
     external_volumes: Mapping[str, Path]
 
 
-async def make_plan(
-    project: Project, store: ImageStore, runtime: str | None, build: BuildMode, progress: Progress
-) -> OciPlan:
-    """Whatever can be refused without an image is refused before any is built or pulled."""
-    host, services = store.host, project.services.values()
+def draft(
+    project: Project, host: Host, runtime: str | None
+) -> tuple[dict[str, runtimes.Runtime], OwnNetworks | None]:
+    """Whatever can be refused without an image is refused here, before any is built or pulled."""
+    services = project.services.values()
     require_support(project)
     chosen = {each.name: runtimes.choose(each.runtime or runtime, host) for each in services}
-    launcher = _launcher_on(host)
     members = [each for each in services if reach.attachments(each)]
-    ours = plan_networks(project, members, launcher) if members else None
+    ours = plan_networks(project, members, _launcher_on(host)) if members else None
     for service in services:
         require_mount_sources(ContainerSpec(service, PodmanImage()))
         rlimits.warn_of_inherited(service.ulimits)
         networks.warn_of_unused_hosts(service)
+    return chosen, ours
 
+
+async def make_plan(
+    project: Project, store: ImageStore, runtime: str | None, claim: Claim
+) -> OciPlan:
+    host, launcher = store.host, _launcher_on(store.host)
+    chosen, ours = draft(project, host, runtime)
     await worker_of(launcher)  # so that it gets ready while we look for the images
-    images = await store.images_of(project, build, runtime, progress)
+    images = await store.images_of(project, runtime, claim)
     project = name_volumes(project, images).project
     specs, blueprints = specify(project, images), {}
     for name, spec in specs.items():
         await bind_access.warn(spec, host)
         folders = await layers.folders_of(spec.image, host)
         blueprints[name] = bundle.draw(spec, folders, chosen[name], host)
+    await PodmanVolume.join_all(project, claim)
     named = {key: volume.external for key, volume in project.volumes.items() if volume.external}
     external = {key: await _folder_of_volume(name) for key, name in named.items()}
     return OciPlan(project, specs, blueprints, launcher, ours, external)

@@ -1,31 +1,34 @@
 """Builds a service's image."""
 
+import asyncio
 import hashlib
 import json
-import re
-from collections.abc import Awaitable, Callable, Hashable
+from collections.abc import Awaitable, Callable
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
-from ..._errors import ConfigError, EngineError, ImageError, UnsupportedError, host_errors
+from ..._errors import EngineError, ImageError, UnsupportedError, host_errors
+from ..._loading.compose.nodes import Fault, Node, Report
+from ..._loading.dockerfiles.judging import UNREAD, Verdict, judge, require_a_name, review
+from ..._loading.dockerfiles.reading import config_errors, dockerfile_of, dockerfile_path
+from ..._loading.dockerfiles.stages import IMAGE_CONTEXT, Plan, plan_of
+from ..._loading.dockerfiles.steps import Base, Reference
+from ..._model import image_names
 from ..._model.engine import Progress
 from ..._model.linux import DOCKER_CAPABILITIES
 from ..._model.project import Build, Service
-from ..._runtime import reaper
-from . import dockerfile, image_names, limits, settings, variables
+from ..._runtime.logs import not_enforced, warn_once
+from ..._runtime.redact import hiding, redact
+from ..._runtime.scratch import folder_for_images
+from ..._runtime.tasks import shielded
+from .. import building
+from . import dockerfile, limits, quoting, settings, variables
+from .build_bases import base_of
 from .client import DOCTOR, Podman, failure_or_raise
+from .client.failures import step_in
 from .host import Host
 from .images import PodmanImage, find
 from .privileges import runtime_flags
-
-_IMAGE_CONTEXT = "docker-image://"
-
-
-def key_of(service: Service) -> Hashable:
-    """It changes when the image would have to be built again."""
-    assert service.build
-    return service.image, _digest(service), _modified(_dockerfile_path(service.build))
 
 
 def tags_of(service: Service) -> list[str]:
@@ -35,32 +38,52 @@ def tags_of(service: Service) -> list[str]:
     return [image_names.spellings(tag)[0] for tag in (name, *service.build.tags)]
 
 
+def require_buildable(service: Service, host: Host) -> None:
+    """Raises for whatever can be refused with no image and no process. It blocks."""
+    build = service.build
+    assert build
+    if build.secrets and host.remote and host.version < (5,):
+        raise UnsupportedError(
+            f"A remote Podman {host.version_text} sends `build.secrets` as part of the context.",
+            remedy="Install Podman 5 or later, or build on the server.",
+        )
+    with config_errors(build):
+        text, file = dockerfile_of(build)
+        if text is None:
+            not_enforced(f"Service {service.name!r}: {' '.join(UNREAD)}")
+        else:
+            _require(review(text, file, build, _platform_arguments(service, host)), host)
+
+
+def _require(verdict: Verdict, host: Host) -> None:
+    if verdict.report.faults:
+        raise verdict.report.as_error()
+    for warning in verdict.report.warnings:
+        warn_once(f"{warning} {warning.remedy}")
+    for need in verdict.needs:
+        if need.is_certain and host.version < need.version:
+            raise _too_old(need.fault, host)
+
+
+def _too_old(fault: Fault, host: Host) -> UnsupportedError:
+    return UnsupportedError(f"{fault} This is Podman {host.version_text}.", remedy=fault.remedy)
+
+
+def _platform_arguments(service: Service, host: Host) -> dict[str, str]:
+    native = f"linux/{host.architecture}"
+    arguments = {}
+    for side, platform in (("BUILD", native), ("TARGET", service.platform or native)):
+        arguments[f"{side}PLATFORM"] = platform
+        parts = [*platform.split("/"), "", ""]
+        for part, value in zip(("OS", "ARCH", "VARIANT"), parts, strict=False):
+            arguments[side + part] = value
+    return arguments
+
+
 def _digest(service: Service) -> str:
     assert service.build
     described = json.dumps([asdict(service.build), service.platform], sort_keys=True)
     return hashlib.sha256(described.encode()).hexdigest()[:16]
-
-
-def _is_url(context: str) -> bool:
-    return bool(re.match(r"[a-z][a-z0-9+.-]*://|git@", context))
-
-
-def _dockerfile_path(build: Build) -> Path | None:
-    if build.dockerfile_inline is not None or _is_url(build.context):
-        return None
-    path = Path(build.context, build.dockerfile or "Dockerfile")
-    other = Path(build.context, "Containerfile")
-    return other if not build.dockerfile and not path.exists() and other.exists() else path
-
-
-def _modified(path: Path | None) -> int:
-    try:
-        return path.stat().st_mtime_ns if path else 0
-    except OSError as error:
-        raise ConfigError(
-            f"Cannot read {path}: {error.strerror}.",
-            remedy="Check `build.context` and `build.dockerfile`.",
-        ) from error
 
 
 @dataclass
@@ -73,70 +96,127 @@ class BuildJob:
     log: Progress
 
     async def run(self, *, force: bool, runtime: str | None) -> PodmanImage:
-        with (
-            host_errors(f"build service {self.service.name!r}"),
-            TemporaryDirectory(dir=reaper.temp_dir(), ignore_cleanup_errors=True) as folder,
-        ):
-            return await self._run_in(Path(folder), force=force, runtime=runtime)
+        await asyncio.to_thread(require_buildable, self.service, self.host)
+        with host_errors(f"build service {self.service.name!r}"):
+            async with folder_for_images() as folder:
+                try:
+                    await self._build_in(folder, force=force, runtime=runtime)
+                except Fault as fault:
+                    raise Report(faults=[fault]).as_error() from None
+                image = await find((folder / "id").read_text().strip())
+        if not image:
+            raise ImageError(
+                f"The image of service {self.service.name!r} was removed as soon as it was built.",
+                remedy="Run again.",
+            )
+        return image
 
-    async def _run_in(self, folder: Path, *, force: bool, runtime: str | None) -> PodmanImage:
-        build, service = self.build, self.service
-        arguments = variables.for_build(build.args)
+    async def _build_in(self, folder: Path, *, force: bool, runtime: str | None) -> None:
+        build = self.build
         flags = [
             # The OCI format drops SHELL and HEALTHCHECK.
             "--format=docker",
             "--layers",
             f"--iidfile={folder / 'id'}",
             *(["--no-cache"] if force or build.no_cache else []),
-            *(f"--tag={tag}" for tag in tags_of(service)),
-            *arguments.flags,
+            *(f"--tag={tag}" for tag in tags_of(self.service)),
             *limits.ulimit_flags({}, self.host),
             *self._option_flags(),
             *self._secret_flags(folder),
-            *await self._context_flags(),
-            *await self._dockerfile_flags(folder),
         ]
+        text, file = dockerfile_of(build)
+        if text is None:
+            as_it_is = dockerfile.Rewritten(arguments=dict(build.args))
+            flags += await self._unread_flags()
+            return await self._call_podman(build.context, flags, as_it_is, runtime)
+        plan, bases = await self._plan(text, file, folder)
+        rewritten = await shielded(asyncio.to_thread(self._write, plan, bases, file, folder))
+        flags += [f"--file={folder / 'Dockerfile'}", "--pull-never"]
+        flags += [
+            f"--build-context={name}={url}" for name, url in rewritten.remote_contexts.items()
+        ]
+        derived = [item for item in plan.expander.derived if item[0] in build.args]
+        private = [*build.args.items(), *derived]
+        with hiding((name, form) for name, value in private for form in quoting.spellings(value)):
+            await self._call_podman(str(folder / "context"), flags, rewritten, runtime)
+
+    async def _plan(
+        self, text: str, file: Node, folder: Path
+    ) -> tuple[Plan, dict[Reference, Base]]:
+        bases: dict[Reference, Base] = {}
+        platforms = _platform_arguments(self.service, self.host)
+        # An image's triggers may name further images.
+        while True:
+            plan = await asyncio.to_thread(plan_of, text, file, self.build, platforms, bases)
+            if plan.images.keys() <= bases.keys():
+                return plan, bases
+            starts = {stage.base for stage in plan.stages}
+            for reference, at in plan.images.items():
+                if reference not in bases:
+                    require_a_name(reference, at)
+                    image = await self._image(reference.name, reference.platform)
+                    is_base = reference in starts
+                    base = await base_of(image, self.host, at, folder) if is_base else None
+                    bases[reference] = base or Base(image=image)
+                    if bases[reference].triggers:
+                        building.reads_whole_context(self.service)
+
+    def _write(
+        self, plan: Plan, bases: dict[Reference, Base], file: Node, folder: Path
+    ) -> dockerfile.Rewritten:
+        _require(judge(plan, file, self.build), self.host)
+        rewritten = dockerfile.rewrite(plan, bases, self.build, self.host)
+        (folder / "Dockerfile").write_text(rewritten.text(), "utf-8", "surrogateescape")
+        rewritten.context.write(folder / "context")
+        return rewritten
+
+    async def _call_podman(
+        self, context: str, flags: list[str], rewritten: dockerfile.Rewritten, runtime: str | None
+    ) -> None:
+        arguments = variables.for_build(rewritten.arguments)
         podman = Podman(
             flags=runtime_flags(runtime, self.host),
             env={**arguments.env, **settings.environment(self.host, DOCKER_CAPABILITIES)},
         )
+        ahead = list(rewritten.lines)
+        reached: list[dockerfile.Line] = []
+
+        def log(said: str) -> None:
+            if step := step_in(said):
+                found = (n for n, line in enumerate(ahead) if redact(line.text) == step[1])
+                count = next(found, -1) + 1
+                reached[:] = ahead[:count]
+                del ahead[:count]
+            self.log(said)
+
         try:
-            await podman.build(build.context, flags, self.log)
+            await podman.build(context, [*flags, *arguments.flags], log)
         except EngineError as error:
+            output, line = failure_or_raise(error).output, reached[-1] if reached else None
+            if line and line.refusal:
+                raise _too_old(line.refusal, self.host) from error
+            where = f" at line {line.at.place.line}" if line and not line.at.place.key else ""
             raise ImageError(
-                f"The build of service {service.name!r} failed. The end of its log:\n"
-                f"{failure_or_raise(error).output}",
-                remedy=f"Correct {_dockerfile_path(build) or 'its Dockerfile'} and run again. "
+                f"The build of service {self.service.name!r} failed{where}. "
+                f"The end of its log:\n{output}",
+                remedy=f"Correct {dockerfile_path(self.build) or 'its Dockerfile'} and run again. "
+                "If Docker builds it as it is, build it there and name it as `image`. "
                 f"If Podman itself is what failed: {DOCTOR}",
             ) from error
-        if not (image := await find((folder / "id").read_text().strip())):
-            raise ImageError(
-                f"The image of service {service.name!r} was removed as soon as it was built.",
-                remedy="Run again.",
-            )
-        return image
 
     def _option_flags(self) -> list[str]:
         build = self.build
         options = {
-            "target": build.target and build.target.lower(),
             "platform": self.service.platform,
             "network": None if build.network == "default" else build.network,
             "shm-size": build.shm_size,
         }
         return [
             *(f"--{name}={value}" for name, value in options.items() if value),
-            *(f"--label={key}={value}" for key, value in build.labels.items()),
             *(f"--add-host={name}:{address}" for name, address in build.extra_hosts),
         ]
 
     def _secret_flags(self, folder: Path) -> list[str]:
-        if self.build.secrets and self.host.remote and self.host.version < (5,):
-            raise UnsupportedError(
-                f"A remote Podman {self.host.version_text} puts `build.secrets` in the context, "
-                "where `COPY .` would take them into the image.",
-                remedy="Install Podman 5 or later, or build on the server.",
-            )
         flags = []
         for number, secret in enumerate(self.build.secrets):
             copy = folder / f"secret-{number}"
@@ -145,64 +225,19 @@ class BuildJob:
             flags.append(f"--secret=id={secret.target or secret.name},src={copy}")
         return flags
 
-    async def _context_flags(self) -> list[str]:
-        flags = []
-        for name, source in self.build.additional_contexts.items():
-            if source.startswith(_IMAGE_CONTEXT):
-                source = _IMAGE_CONTEXT + await self._base(source.removeprefix(_IMAGE_CONTEXT))
+    async def _unread_flags(self) -> list[str]:
+        """For a Dockerfile in a remote context, which Podman gets as it is."""
+        build = self.build
+        flags = [f"--label={key}={value}" for key, value in build.labels.items()]
+        flags += [f"--file={build.dockerfile}"] if build.dockerfile else []
+        flags += [f"--target={build.target}"] if build.target else []
+        flags += ["--pull-always"] if build.pull else []
+        for name, source in build.additional_contexts.items():
+            if source.startswith(IMAGE_CONTEXT):
+                source = IMAGE_CONTEXT + (await self._image(source.removeprefix(IMAGE_CONTEXT))).id
             flags.append(f"--build-context={name}={source}")
         return flags
 
-    async def _base(self, reference: str, platform: str | None = None) -> str:
+    async def _image(self, reference: str, platform: str | None = None) -> PodmanImage:
         policy = "always" if self.build.pull else "missing"
-        platform = platform or self.service.platform
-        return (await self.get_image(reference, platform, policy)).id
-
-    async def _dockerfile_flags(self, folder: Path) -> list[str]:
-        build, source = self.build, _dockerfile_path(self.build)
-        text = source.read_text("utf-8", "surrogateescape") if source else build.dockerfile_inline
-        if text is None:  # it is in a remote context, where we cannot read it
-            named = [f"--file={build.dockerfile}"] if build.dockerfile else []
-            return [*named, *(["--pull-always"] if build.pull else [])]
-        rewritten = await dockerfile.rewrite(
-            text,
-            arguments=build.args,
-            platforms=self._platform_arguments(),
-            target=build.target,
-            contexts=frozenset(build.additional_contexts),
-            resolve=self._base,
-            # Upstream added them in 4.8, but Ubuntu's 4.9 was built without.
-            lower_heredocs=self.host.version < (5,),
-        )
-        # A remote client would add our copy to the context, where `COPY .` would find it. The
-        # images are there by now, so the server's own search for them ends in its store.
-        file = source if self.host.remote and not rewritten.lowered else None
-        if file is None:
-            file = folder / "Dockerfile"
-            file.write_text(rewritten.text, "utf-8", "surrogateescape")
-        flags = [f"--file={file}", "--pull-never"]
-        ignored = source and source.with_name(f"{source.name}.dockerignore")
-        if ignored and ignored.exists():
-            flags.append(f"--ignorefile={ignored}")
-        if rewritten.files:
-            if self.host.remote:
-                raise UnsupportedError(
-                    f"Podman {self.host.version_text} cannot COPY a heredoc on a remote server.",
-                    remedy="Install Podman 5 or later there.",
-                )
-            for path, content in rewritten.files.items():
-                heredoc = folder / "heredocs" / path
-                heredoc.parent.mkdir(parents=True)
-                heredoc.write_text(content, "utf-8", "surrogateescape")
-                heredoc.chmod(0o644)
-            flags.append(f"--build-context={dockerfile.HEREDOC_CONTEXT}={folder / 'heredocs'}")
-        return flags
-
-    def _platform_arguments(self) -> dict[str, str]:
-        native = f"linux/{self.host.architecture}"
-        arguments = {}
-        for side, platform in (("BUILD", native), ("TARGET", self.service.platform or native)):
-            arguments[f"{side}PLATFORM"] = platform
-            for part, value in zip(("OS", "ARCH", "VARIANT"), platform.split("/"), strict=False):
-                arguments[side + part] = value
-        return arguments
+        return await self.get_image(reference, platform or self.service.platform, policy)

@@ -14,13 +14,14 @@ from ..._model.inventory import Kind
 from ..._model.project import Service, Volume
 from ..._model.volumes import as_filled, name_volumes, writes_outside
 from ..._runtime import reaper
-from ..._runtime.logs import logger
 from ..._runtime.tasks import finish_all, shielded
 from .. import first_process
 from ..first_process import FirstGuest
+from ..shelves import lone_claim
 from ..worker.client import Gateway
 from . import archives, arguments, forking, inventory, limits_in_force, network_helpers, networks
-from .client import Cause, Podman, StoreAddress, csv_field, failure_or_raise
+from .client import Cause, Podman, StoreAddress, failure_or_raise
+from .client.commands import volume_flags
 from .client.failures import missing_volume, remedy_for
 from .container import PodmanContainer
 from .forking import ForkImages
@@ -65,11 +66,8 @@ class PodmanDeployment:
             if not await Podman().exists("volume", name):  # Podman would make an empty one
                 raise missing_volume(name)
             return
-        # Before 4.6, Podman splits a volume's labels at commas.
-        quote = csv_field if self._host.version < (4, 6) else str
         labels = {**volume.labels, **stored_labels(self._identity)}
-        flags = [f"--opt={option}={value}" for option, value in volume.driver_opts.items()]
-        flags += [f"--label={quote(f'{label}={value}')}" for label, value in labels.items()]
+        flags = volume_flags(volume.driver_opts, labels, self._host.version)
         await self._create("volume", self._names.volume(key), flags)
 
     async def _create(self, kind: Kind, name: str, flags: Sequence[str]) -> None:
@@ -173,7 +171,8 @@ class PodmanDeployment:
                 for name, image in (ids | images.by_service).items()
             }
             forked = as_filled(replace(project, services={**project.services, **moved}), sources)
-            fork._plan = await make_plan(forked, store, plan.runtime, "auto", logger.info)
+            async with contextlib.aclosing(lone_claim()) as claim:  # the core holds it all too
+                fork._plan = await make_plan(forked, store, plan.runtime, claim)
         except BaseException:
             await fork.remove()
             raise

@@ -2,14 +2,15 @@
 
 from dataclasses import dataclass
 
+from ..._images.claim import Claim
 from ..._model.configs import ContainerConfig
-from ..._model.engine import BuildMode, Identity, Progress
+from ..._model.engine import Identity, Progress
 from ..._model.images import Snapshot
 from ..._model.project import Project
 from .deployment import PodmanDeployment
 from .host import probe
 from .image_store import ImageStore, store_of
-from .plan import PodmanPlan, make_plan
+from .plan import PodmanPlan, draft, make_plan
 
 
 @dataclass(frozen=True)
@@ -22,10 +23,14 @@ class PodmanEngine:
         host = self.store.host
         return int(host.info["host"]["cpus"]) if host.remote else None
 
-    async def prepare(
-        self, project: Project, *, build: BuildMode, progress: Progress
-    ) -> PodmanPlan:
-        return await make_plan(project, self.store, self.runtime, build, progress)
+    async def check(self, project: Project) -> Project:
+        return draft(project, self.store.host, self.runtime)[0]
+
+    async def fetch(self, project: Project, claim: Claim) -> None:
+        await self.store.images_of(project, self.runtime, claim)
+
+    async def prepare(self, project: Project, claim: Claim) -> PodmanPlan:
+        return await make_plan(project, self.store, self.runtime, claim)
 
     async def deploy(
         self, plan: PodmanPlan, identity: Identity, progress: Progress

@@ -3,12 +3,13 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from ..._model.engine import BuildMode, Progress
+from ..._images.claim import Claim
 from ..._model.plan import ContainerSpec, Plan, specify
 from ..._model.project import Project, Service
 from ..._model.reach import wants_host_gateway
 from .. import rlimits
 from ..host_files import require_mount_sources
+from ..shared_volumes import PodmanVolume
 from ..worker.planning import OwnNetworks
 from . import (
     arguments,
@@ -46,11 +47,10 @@ class PodmanPlan(Plan[PodmanImage]):
     runtime: str | None
 
 
-async def make_plan(
-    project: Project, store: ImageStore, runtime: str | None, build: BuildMode, progress: Progress
-) -> PodmanPlan:
-    """Whatever can be refused without an image is refused before any is built or pulled."""
-    host = store.host
+def draft(
+    project: Project, host: Host, runtime: str | None
+) -> tuple[Project, OwnNetworks | None, dict[str, Launch]]:
+    """Whatever can be refused without an image is refused here, before any is built or pulled."""
     project = own_networks.as_enforced(project, host, runtime)
     ours = own_networks.plan(project, host, runtime)
     networks.check(project, host, are_ours=bool(ours))
@@ -60,9 +60,19 @@ async def make_plan(
     if not ours and (forwarder := networks.forwarding_service(project, host)):
         services[forwarder.name] = forwarder
     early = {name: _without_image(each, host, runtime) for name, each in services.items()}
+    return project, ours, early
+
+
+async def make_plan(
+    project: Project, store: ImageStore, runtime: str | None, claim: Claim
+) -> PodmanPlan:
+    host = store.host
+    project, ours, early = draft(project, host, runtime)
+    services = {name: launch.spec.service for name, launch in early.items()}
     guest_mount = await guest.mount_flag(host)
 
-    images = await store.images_of(project, build, runtime, progress)
+    images = await store.images_of(project, runtime, claim)
+    await PodmanVolume.join_all(project, claim)
     specs, launches = specify(project, images), {}
     for name, launch in early.items():
         spec = specs.get(name) or ContainerSpec(services[name], images[project.default])

@@ -17,8 +17,9 @@ from ..._runtime.tasks import shielded
 from ..oci.inventory import containers as oci_containers
 from .client import Cause, Podman, StoreAddress, failure_or_raise
 from .host import Host
-from .images import EMPTIED_LABEL, HEALTHCHECK_LABEL, Images, PodmanImage, find
+from .images import EMPTIED_LABEL, HEALTHCHECK_LABEL, PodmanImage, find
 from .inventory import LABEL_KEYS, PREFIX
+from .pulling import Images
 
 FORMAT = "1"
 LABEL = f"{PREFIX}snapshot"

@@ -9,6 +9,7 @@ from typing import Any, Self
 
 from pydantic import TypeAdapter
 
+from ..._images.claim import Claim
 from ..._model.configs import SlurmConfig
 from ..._model.engine import (
     Access,
@@ -16,7 +17,6 @@ from ..._model.engine import (
     Container,
     ContainerState,
     Deployment,
-    Engine,
     Identity,
     Progress,
     PublishedPort,
@@ -31,6 +31,7 @@ from ..._runtime import reaper
 from ..._runtime.spawning import socket_pair
 from ..._runtime.tasks import shielded
 from .. import require_support
+from ..engine import Engine
 from ..labels import labels_of
 from ..worker.link import Message
 from ..worker.planning import proxies_for
@@ -56,18 +57,28 @@ class SlurmEngine:
         request.check_extra_arguments(config.srun_args)
         self._config = config
 
-    async def prepare(self, project: Project, *, build: BuildMode, progress: Progress) -> JobPlan:
-        proxies = proxies_for(project)
+    async def check(self, project: Project) -> Project:
+        proxies_for(project)
+        return self._as_asked(project)
+
+    async def fetch(self, project: Project, claim: Claim) -> None:
+        await shipping.ship(self._config.engine, project, claim)
+
+    def _as_asked(self, project: Project) -> Project:
         if (count := self._config.gpus) is not None:
             project = project.with_default_service(gpus=(Gpus(count=count),) if count else ())
         require_support(self._config.engine, project)
         request.require_shareable(project, self._config)
-        ship = shipping.for_apptainer if self._config.engine == "apptainer" else shipping.for_podman
-        images = await ship(project, build, progress)
+        return project
+
+    async def prepare(self, project: Project, claim: Claim) -> JobPlan:
+        proxies, project = proxies_for(project), self._as_asked(project)
+        images = await shipping.ship(self._config.engine, project, claim)
+        await shipping.require_runnable(self._config.engine, project, claim)
         shipped = {name: project.services[name].on_image(image) for name, image in images.items()}
         project = replace(project, services={**project.services, **shipped})
         # Each job's node program would force a build of its own.
-        return JobPlan(project, {}, "never" if build == "never" else "auto", proxies)
+        return JobPlan(project, {}, "never" if claim.terms.build == "never" else "auto", proxies)
 
     async def deploy(self, plan: JobPlan, identity: Identity, progress: Progress) -> Deployment:
         config = self._config

@@ -16,6 +16,7 @@ from ..._model.record import SandboxRecord
 from ..._runtime.redact import hiding
 from ..._runtime.tasks import Tasks
 from .. import open_engine
+from ..shelves import lone_claim
 from ..worker.calls import describe_error, outcome_of
 from ..worker.client import Gateway
 from ..worker.link import Link, Message
@@ -38,6 +39,7 @@ class Hosted:
         self._tasks = Tasks()
         self._secrets: Sequence[tuple[str, str]] = ()
         self._asked: Resources | None = None
+        self._claim = lone_claim()
         self._deployment: Deployment | None = None
         self._gateway: Gateway | None = None
         self._containers: dict[str, Container] = {}
@@ -73,12 +75,13 @@ class Hosted:
         with hiding(self._secrets):
             granted.warn_of_unasked(given.services.values(), asked)
             inner = await open_engine(config_type_of(engine)())
+            claim = self._claim = lone_claim(build, self._progress)
             for name, service in given.services.items():
                 if engine != "apptainer":
-                    service = await shipping.load_on_node(service, self._progress)
+                    service = await shipping.load_on_node(service, claim)
                 services[name] = await granted.fit(service, engine, asked)
             fitted = dataclasses.replace(given, services=services)
-            plan = await inner.prepare(fitted, build=build, progress=self._progress)
+            plan = await inner.prepare(fitted, claim)
             self._deployment = await inner.deploy(plan, Identity(**identity), self._progress)
         return self._deployment.gateway is not None
 
@@ -88,6 +91,7 @@ class Hosted:
         assert source._deployment
         assert source._asked
         self._secrets, self._asked = source._secrets, source._asked
+        self._claim = await source._claim.copy()
         with hiding(self._secrets):
             if len(self._others) > self._asked.sandboxes:
                 granted.warn_of_forks(has_gpus=bool(self._asked.gpus))
@@ -155,9 +159,11 @@ class Hosted:
                 try:
                     if self._deployment:
                         await _remove_with_retry(self._deployment)
+                    await self._claim.aclose()
                 except SandboxError as error:
                     self._link.send(warning=f"On {os.uname().nodename}: {error}")
                 self._deployment = None
+                self._claim.close()
                 finishing = [stream.finish() for stream in streams.values()]
                 await asyncio.gather(*finishing, return_exceptions=True)
 

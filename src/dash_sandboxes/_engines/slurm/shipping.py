@@ -10,74 +10,51 @@ import shutil
 from pathlib import Path
 
 from ..._errors import ImageError, host_errors
-from ..._model.engine import BuildMode, Progress
+from ..._images.claim import Claim
 from ..._model.project import Project, Service
-from ..._runtime import reaper
 from ..._runtime.once import Once, per_process
-from ..._runtime.paths import CACHE_REMEDY, cache_dir
 from .. import podman_images
 from ..apptainer.engine import specs_of
-from ..host_files import key_of, locked
+from ..apptainer.images import images_of
+from .archives import Archives
 
 _ARCHIVE = "docker-archive:"
 
-_loaded = per_process(Once[str])
+_ids = per_process(Once[str])
 
 
-async def for_apptainer(project: Project, build: BuildMode, progress: Progress) -> dict[str, str]:
+async def ship(engine: str, project: Project, claim: Claim) -> dict[str, str]:
     """The `image` by which a node finds each service's."""
-    if not shutil.which("apptainer"):
-        return {}
-    specs = await specs_of(project, build, progress)
-    return {name: spec.image.id for name, spec in specs.items()}
+    if engine == "apptainer":
+        found = await images_of(project, claim) if shutil.which("apptainer") else {}
+        return {name: image.id for name, image in found.items()}
+    ids = await podman_images.image_ids(project, claim) if podman_images.is_installed() else {}
+    shipped = {}
+    for name, image_id in ids.items():
+        title = project.services[name].title
+        shipped[name] = f"{_ARCHIVE}{await Archives().get(image_id, title, claim)}"
+    return shipped
 
 
-async def for_podman(project: Project, build: BuildMode, progress: Progress) -> dict[str, str]:
-    if not podman_images.is_installed():
-        return {}
-    ids = await podman_images.image_ids(project, build, progress)
-    return {name: f"{_ARCHIVE}{await _archive(image, progress)}" for name, image in ids.items()}
+async def require_runnable(engine: str, project: Project, claim: Claim) -> None:
+    """What the images show to be wrong is refused here, before any wait for a job."""
+    if engine == "apptainer" and shutil.which("apptainer"):
+        await specs_of(project, claim)
 
 
-async def _archive(image_id: str, progress: Progress) -> Path:
-    archive = cache_dir("archives") / f"{image_id}.tar"
-    with host_errors(f"write {archive}", CACHE_REMEDY):
-        if archive.exists():
-            return archive
-        async with locked(archive.with_suffix(".lock"), lambda: None):
-            if not archive.exists():
-                progress(f"Saving image {image_id[:12]} for the nodes")
-                partial = archive.with_name(f"partial-{os.urandom(8).hex()}")
-                ticket = reaper.remove_path(partial)
-                try:
-                    await podman_images.save(image_id, partial)
-                    partial.replace(archive)
-                finally:
-                    partial.unlink(missing_ok=True)
-                    ticket.release()
-    return archive
-
-
-async def load_on_node(service: Service, progress: Progress) -> Service:
+async def load_on_node(service: Service, claim: Claim) -> Service:
     """Put a shipped image in this node's Podman store, unless it is there."""
     if not (service.image or "").startswith(_ARCHIVE):
         return service
-    archive, node = Path(str(service.image).removeprefix(_ARCHIVE)), os.uname().nodename
+    archive = Path(str(service.image).removeprefix(_ARCHIVE))
     if not archive.exists():
         raise ImageError(
-            f"{node} cannot see {archive}.",
+            f"{os.uname().nodename} cannot see {archive}.",
             remedy="Set XDG_CACHE_HOME to a folder that all nodes share.",
         )
-    return service.on_image(await _loaded().get(archive, lambda: _load(archive, progress)))
-
-
-async def _load(archive: Path, progress: Progress) -> str:
-    node = os.uname().nodename
     with host_errors(f"load {archive}"):
-        image_id = await asyncio.to_thread(podman_images.id_in, archive)
-        if not await podman_images.local_id(image_id):
-            async with locked(archive.with_name(f"{key_of(image_id, node)}.lock"), lambda: None):
-                if not await podman_images.local_id(image_id):
-                    progress(f"Loading image {image_id[:12]} on {node}")
-                    await podman_images.load(archive)
-    return image_id
+        image_id = await _ids().get(
+            archive, lambda: asyncio.to_thread(podman_images.id_in, archive)
+        )
+        await podman_images.load(archive, image_id, claim)
+    return service.on_image(image_id)

@@ -76,6 +76,15 @@ def needs_metadata(path: Path) -> bool:
     return any(name.startswith(METADATA_PREFIX) for name in inputs.variables)
 
 
+def metadata_decides_images(path: Path) -> bool:
+    """For a file that `needs_metadata`: whether `images_of_every_sample` may leave any out."""
+    examined = _examine_file(path, None, Report(without_sample=True, expects_metadata=True))
+    keys = examined.report.keys_from_metadata
+    return not examined.project or any(
+        _DECIDES_STRUCTURE.search(key) or _DECIDES_IMAGE.match(key) for key in keys
+    )
+
+
 def images_of_every_sample(path: Path) -> dict[str, Service]:
     """For a file that `needs_metadata`: the services whose image is the same whatever the sample.
 

@@ -1,15 +1,20 @@
-"""What `dash-sandboxes check` adds to a load: it looks for the files that a start would need."""
+"""What `dash-sandboxes check` adds to a load: it finds a start's files, and reads Dockerfiles."""
 
+import contextlib
 import os
-import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from ..._model.project import Project
+from ..._errors import ConfigError
+from ..._model.project import Build, Project
+from ..dockerfiles.judging import UNREAD, review
+from ..dockerfiles.reading import config_errors, dockerfile_of, dockerfile_path, read_text
+from ..dockerfiles.words import UNKNOWN
 from . import Examination, examine
 from .inputs import Inputs
 from .nodes import METADATA_PREFIX, Fault, Node, Report
+from .values import is_remote
 
 
 def check_compose_file(path: Path, metadata: Mapping[str, str] | None) -> Examination:
@@ -18,6 +23,8 @@ def check_compose_file(path: Path, metadata: Mapping[str, str] | None) -> Examin
     report = examined.report
     try:
         _look_for_paths(report)
+        if examined.project:
+            _review_builds(examined.project, path, report)
     except Fault as fault:
         report.faults.append(fault)
     report.sort()
@@ -28,7 +35,7 @@ def _look_for_paths(report: Report) -> None:
     missing: list[str] = []
     for needed in report.needed_paths:
         node = needed.node
-        if "${" + METADATA_PREFIX in needed.path:
+        if _awaits_sample(needed.path):
             continue
         if os.path.exists(needed.path) or any(needed.path.startswith(f"{m}/") for m in missing):  # noqa: PTH110
             continue
@@ -49,11 +56,54 @@ def _from_variables(path: str, report: Report) -> bool:
 
 
 def check_dockerfile(path: Path, as_project: Callable[[Path], Project]) -> Examination:
-    path = path.absolute()
-    inputs, report, node = Inputs(), Report(), Node(None, str(path))
+    path, report = path.absolute(), Report()
+    file = Node(None, str(path))
+    with _noting_errors(report, file):
+        read_text(path)
+        project = as_project(path)
+        _review_builds(project, path, report)
+        report.sort()
+        return Examination(None if report.faults else project, report, Inputs())
+    return Examination(None, report, Inputs())
+
+
+def _review_builds(project: Project, path: Path, report: Report) -> None:
+    for name, service in project.services.items():
+        place = Node(None, str(path.absolute()), key=f"services.{name}.build")
+        if (build := service.build) and _can_be_judged(build):
+            known = {k: UNKNOWN if _awaits_sample(v) else v for k, v in build.args.items()}
+            with _noting_errors(report, place), config_errors(build):
+                _review(replace(build, args=known), place, report)
+
+
+def _can_be_judged(build: Build) -> bool:
+    """A context or a Dockerfile that is missing has been reported already."""
+    named = (build.context, build.dockerfile, build.dockerfile_inline, build.target)
+    if any(_awaits_sample(each or "") for each in (*named, *build.additional_contexts.values())):
+        return False
+    return is_remote(build.context) or os.path.exists(dockerfile_path(build) or build.context)  # noqa: PTH110
+
+
+def _awaits_sample(text: str) -> bool:
+    return "${" + METADATA_PREFIX in text
+
+
+def _review(build: Build, place: Node, report: Report) -> None:
+    text, file = dockerfile_of(build)
+    if text is None:
+        return report.warn(place, *UNREAD)
+    inline = Node(None, place.file, key=f"{place.key}.dockerfile_inline")
+    verdict = review(text, file if file.file else inline, build)
+    for warning in (*verdict.report.warnings, *(need.fault for need in verdict.needs)):
+        report.warn(warning.node, warning.message, warning.remedy)
+    for fault in verdict.report.faults:
+        report.add(fault)
+
+
+@contextlib.contextmanager
+def _noting_errors(report: Report, place: Node) -> Iterator[None]:
     try:
-        if not re.search(r"(?im)^[ \t]*FROM\s", inputs.text(path, node)):
-            raise node.fault("the Dockerfile has no FROM line.", "Begin it with FROM and an image.")
-    except Fault as fault:
-        return Examination(None, Report(faults=[fault]), inputs)
-    return Examination(as_project(path), report, inputs)
+        yield
+    except ConfigError as error:
+        node = Node(None, error.file, error.line, error.key or "") if error.file else place
+        report.faults.append(node.fault(error.problem, error.remedy or ""))

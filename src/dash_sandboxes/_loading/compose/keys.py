@@ -424,7 +424,11 @@ VOLUME = Record(
         "driver_opts": copied(forms.volume_options, "Within [the mount policy](#inspects-rules)."),
         "external": honoured(forms.external, "Within [the mount policy](#inspects-rules)."),
         "labels": copied(LABELS),
-        "name": honoured(text, "Only with `external`."),
+        "name": honoured(
+            text,
+            "Within [the mount policy](#inspects-rules). Samples that run at the same time share "
+            "it. The last of them removes it, unless you made it.",
+        ),
     }
 )
 

@@ -1,6 +1,7 @@
 """A service's mounts, secrets and configs, and the project's volumes."""
 
 import posixpath
+import re
 
 from ..._model.project import Mount, Secret, Volume
 from . import keys
@@ -60,12 +61,11 @@ def _mount(node: Node, definitions: Definitions, report: Report) -> Mount:
 
 def volume(name: str, node: Node, unsafe: bool, report: Report) -> Volume:
     external = external_name(name, node)
-    if unsafe and node.get("name") and not external:
-        report.error(
-            node["name"],
-            "under Docker, samples would share this volume and remove it under each other.",
-            "Remove `name` to give each sample its own, or create it and add `external: true`.",
-        )
+    if unsafe and (fixed := node.get("name")) and not external:
+        if not re.fullmatch(r"[A-Za-z0-9][\w.-]+", fixed, re.ASCII):
+            remedy = "Use letters, digits, dots, dashes and underscores."
+            report.error(node["name"], "this is not the name of a volume.", remedy)
+        return Volume(**keys.VOLUME.fields(node), external=fixed, is_made_if_missing=True)
     return Volume(**keys.VOLUME.fields(node), external=external)
 
 

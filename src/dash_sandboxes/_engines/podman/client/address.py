@@ -55,5 +55,9 @@ class StoreAddress:
 
     def watch_image(self, image: str) -> reaper.Ticket:
         """Call before making a temporary image; release once it is removed."""
+        return self.watch_with([*self.argv, "rmi", image])
+
+    def watch_with(self, command: Sequence[str]) -> reaper.Ticket:
+        """While the ticket is out, our death runs that command on this store."""
         unset = [word for name in _VARIABLES if name not in self.env for word in ("-u", name)]
-        return reaper.run_command(["/usr/bin/env", *unset, *self.argv, "rmi", image], self.env)
+        return reaper.run_command(["/usr/bin/env", *unset, *command], self.env)

@@ -6,20 +6,20 @@ import contextlib
 import json
 import os
 import re
-import shutil
 import socket
 import subprocess
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from ...._errors import EngineError, host_errors
+from ...._errors import EngineError
 from ...._model.engine import LOGIN_SHELL, Progress, Stream
 from ...._runtime import reaper
+from ...._runtime.logs import logger
 from ...._runtime.processes import Result
 from ...._runtime.redact import redact
+from ...._runtime.scratch import folder_for_images
 from ...._runtime.spawning import socket_pair
-from ...._runtime.tasks import shielded
 from .address import StoreAddress
 from .failures import (
     DOCTOR,
@@ -54,7 +54,9 @@ class Podman(Runner):
     async def listing(self, kind: str, label: str) -> list[dict[str, Any]]:
         """The containers, images, networks or volumes that have this "KEY=VALUE"."""
         command = {"container": ["ps", "--all"], "image": ["images"]}.get(kind, [kind, "ls"])
-        args = (*command, f"--filter=label={label}", "--format=json")
+        return await self._rows(*command, f"--filter=label={label}", "--format=json")
+
+    async def _rows(self, *args: str) -> list[dict[str, Any]]:
         for _ in range(3):  # it can fail when something in it is removed meanwhile
             with contextlib.suppress(EngineError):
                 return await self._query(*args, if_silent="[]") or []
@@ -212,6 +214,30 @@ class Podman(Runner):
         result = await self._run("images", "--format={{.Repository}}:{{.Tag}}", repeatable=True)
         return [name for name in result.stdout.split() if "<none>" not in name]
 
+    async def image_ids(self) -> set[str]:
+        result = await self._run("images", "--all", "--quiet", "--no-trunc", repeatable=True)
+        return {each.removeprefix("sha256:") for each in result.stdout.split()}
+
+    async def images_of_containers(self) -> set[str]:
+        flags = ("--all", "--external", "--format=json")
+        return {row.get("ImageID") or "" for row in await self._rows("ps", *flags)}
+
+    async def history_sizes(self, image: str) -> list[int]:
+        """The bytes that each entry of its history added, the first entry first."""
+        rows = await self._query("history", "--format=json", image, if_silent="[]") or []
+        return [row.get("size") or 0 for row in reversed(rows)]
+
+    async def tag(self, image: str, names: Sequence[str]) -> None:
+        await self._run("tag", image, *names, repeatable=True)
+
+    async def untag(self, image: str, names: Sequence[str]) -> None:
+        assert names  # with none, it takes them all
+        await self._run("untag", image, *names, repeatable=True)
+
+    async def remove_images(self, images: Sequence[str]) -> None:
+        """Only these: by itself, Podman goes on to any parent that has no name."""
+        await self._run("rmi", "--no-prune", "--ignore", *images, repeatable=True)
+
     async def inspect_images(self, names: Sequence[str]) -> Any:
         """Those that the store has, in the order given."""
         result = await self._run("image", "inspect", *names, check=False, repeatable=True)
@@ -239,10 +265,10 @@ class Podman(Runner):
 
     async def save(self, image: str, archive: Path) -> None:
         flags = ("--quiet", "--format=docker-archive", f"--output={archive}")
-        await self._run("save", *flags, image, timeout=None)
+        await self._follow(lambda _: ["save", *flags, image], logger.debug)
 
     async def load(self, archive: Path) -> None:
-        await self._run("load", "--quiet", f"--input={archive}", timeout=None)
+        await self._follow(lambda _: ["load", "--quiet", f"--input={archive}"], logger.debug)
 
     async def pull(self, image: str, platform: str | None, progress: Progress) -> None:
         flags = [f"--platform={platform}"] if platform else []
@@ -266,11 +292,8 @@ class Podman(Runner):
                 await self._run("rm", "--force", "--ignore", *ours, repeatable=True)
 
     async def _follow(self, args_for: Callable[[str], list[str]], progress: Progress) -> None:
-        """Run a build or a pull under a mark of its own, by which a cancellation ends it."""
-        suffix = os.urandom(6).hex()
-        mark = f"{reaper.run_id()}/{suffix}"
-        # Podman unpacks whole layers here, which is why its own default is not /tmp.
-        folder = Path(os.environ.get("TMPDIR") or "/var/tmp", f"dash-sandboxes-{suffix}").absolute()
+        """Run a long command under a mark of its own, by which a cancellation ends it."""
+        mark = f"{reaper.run_id()}/{os.urandom(6).hex()}"
         args, tail = args_for(mark), collections.deque[str](maxlen=_LOG_LINES)
 
         def on_line(line: str) -> None:
@@ -283,23 +306,19 @@ class Podman(Runner):
             with contextlib.suppress(EngineError):
                 await Podman().remove_builders(mark)
 
-        ticket, folder_ticket = StoreAddress.current().watch(), reaper.remove_path(folder)
+        ticket = StoreAddress.current().watch()
         try:
-            with host_errors(f"make {folder}", "Set TMPDIR to a folder with room for an image."):
-                folder.mkdir(mode=0o700)
-            result = await self._run_at_once(
-                *args,
-                env={MARK: mark, "TMPDIR": str(folder)},
-                stderr=subprocess.STDOUT,
-                timeout=None,
-                on_line=on_line,
-                on_cancel=stop,
-            )
+            async with folder_for_images() as folder:
+                result = await self._run_at_once(
+                    *args,
+                    env={MARK: mark, "TMPDIR": str(folder)},
+                    stderr=subprocess.STDOUT,
+                    timeout=None,
+                    on_line=on_line,
+                    on_cancel=stop,
+                )
         finally:
             ticket.release()
-            await shielded(asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True))
-            if not folder.exists():
-                folder_ticket.release()
         if not result.ok:
             raise command_error(args, Result(result.returncode, "", "\n".join(tail)))
 
@@ -326,6 +345,14 @@ def shell_command(
         *(["--user", user] if user else []),
     ]
     return ("podman", "exec", *flags, container, "sh", "-c", LOGIN_SHELL)
+
+
+def volume_flags(
+    options: Mapping[str, str], labels: Mapping[str, str], version: tuple[int, ...]
+) -> list[str]:
+    quote = csv_field if version < (4, 6) else str  # those split a volume's labels at commas
+    flags = [f"--opt={option}={value}" for option, value in options.items()]
+    return flags + [f"--label={quote(f'{label}={value}')}" for label, value in labels.items()]
 
 
 def csv_field(text: str) -> str:

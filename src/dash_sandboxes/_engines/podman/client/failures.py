@@ -37,8 +37,10 @@ class Cause(enum.Enum):
     WRONG_STATE = "state improper"
     NO_IMAGE = "(image|layer) not known|no such (image|object)"
     IMAGE_IN_USE = "image is in use|image used by"
-    # A failure of the way to a registry, as opposed to its answer.
-    NETWORK_FAULT = "unexpected EOF|connection reset|TLS handshake timeout|HTTP status: 5"
+    DAMAGED_IMAGE = (
+        "readlink .*no such file|locating item named|not found in layer tree|size for layer"
+    )
+    NO_SPACE = "no space left|disk quota exceeded"
     NO_SUBORDINATE_IDS = "subuid|insufficient UIDs"
     PORT_TAKEN = "address already in use"
     SUBNET_TAKEN = "already used on the host"
@@ -94,8 +96,8 @@ _REMEDIES = {
     Cause.WRONG_ARCHITECTURE: "The image is for another architecture; install qemu-user-static.",
 }
 
-# Podman warns of these two in passing, and may then fail for another reason.
-_ALSO_IN_WARNINGS = (Cause.NETWORK_FAULT, Cause.NO_SUBORDINATE_IDS)
+# Podman warns of this in passing, and may then fail for another reason.
+_ALSO_IN_WARNINGS = (Cause.NO_SUBORDINATE_IDS,)
 
 
 @dataclass(frozen=True)
@@ -134,6 +136,28 @@ def remedy_for(said: str, otherwise: str = DOCTOR) -> str:
     """For a start that failed with these words, of Podman's or of a runtime's."""
     causes = Failure.of(Result(1, "", said)).causes
     return next((remedy for cause, remedy in _REMEDIES.items() if cause in causes), otherwise)
+
+
+def is_damage(error: EngineError) -> bool:
+    return isinstance(error._failure, Failure) and Cause.DAMAGED_IMAGE in error._failure.causes
+
+
+def retry_in(line: str) -> tuple[str, str] | None:
+    """The pause and the fault, if a pull says in this line that it will try again by itself."""
+    said = re.search(r'retrying in (\d+)s.*? Error: (.*?)"?$', line)
+    return (f"{said[1]} s", said[2]) if said else None
+
+
+def step_in(line: str) -> tuple[str, str] | None:
+    """The number and the instruction, if a build says in this line that it begins one."""
+    said = re.match(r"(?:\[\d+/\d+\] )?STEP ([\d/]+): (.*)", line)
+    return (said[1], said[2]) if said else None
+
+
+def image_in(line: str) -> str | None:
+    """The start of an image's id, if a build says in this line that a step gave it."""
+    said = re.fullmatch(r"--> ([0-9a-f]{11,64})", line)
+    return said[1] if said else None
 
 
 def missing_volume(name: str) -> StartupError:

@@ -2,7 +2,7 @@
 
 import re
 
-from ..._errors import ImageError
+from .._errors import ImageError
 
 _PART = r"[a-z0-9]+(?:(?:[._]|__|-+)[a-z0-9]+)*"
 _REGISTRY = r"(?:[A-Za-z0-9][A-Za-z0-9.-]*|\[[0-9A-Fa-f:]+\])(?::\d+)?"
@@ -40,6 +40,11 @@ def spellings(reference: str) -> list[str]:
     if rest and (first == "localhost" or first != first.lower() or set(first) & set(".:")):
         return [name + version]
     return [f"localhost/{name}{version}", _on_docker_hub(name) + version]
+
+
+def is_pinned(name: str) -> bool:
+    """No registry can give it other contents."""
+    return "@" in name or is_id(name)
 
 
 def _on_docker_hub(name: str) -> str:
