@@ -3,7 +3,6 @@
 import io
 import json
 import platform
-import socket
 import subprocess
 import sys
 import tarfile
@@ -14,6 +13,7 @@ import pytest
 from dash_sandboxes import ApptainerConfig, ImageError, Sandbox, SyncSandbox, UnsupportedError
 from dash_sandboxes._engines.apptainer.image import UnpackedImage
 from dash_sandboxes._engines.apptainer.images import image_of
+from dash_sandboxes._engines.shelves import lone_claim
 from dash_sandboxes._errors import StartupError
 from dash_sandboxes._loading.resolve import resolve
 from dash_sandboxes._model.linux import image_architecture
@@ -21,6 +21,7 @@ from dash_sandboxes._model.project import Healthcheck, Service
 from dash_sandboxes._runtime.loop import call_sync
 from tests import support
 from tests.clusters.helpers import archive_of, compose, from_compose, path_without
+from tests.support.registry import serve_registry
 
 DOCKERFILE = f"""
 FROM {support.BUSYBOX}
@@ -132,30 +133,12 @@ def test_an_image_with_nothing_in_it():
 def test_a_registrys_image_is_pulled_once_for_runs_that_share_a_cache(
     built, unprivileged, tmp_path
 ):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        address = free.getsockname()
-    registry = f"127.0.0.1:{address[1]}"
-    storage = {"filesystem": {"rootdirectory": str(tmp_path / "registry")}}
-    settings = tmp_path / "registry.yml"
-    settings.write_text(
-        json.dumps({"version": 0.1, "storage": storage, "http": {"addr": registry}})
-    )
-    name, cache = f"{registry}/team/image:1", tmp_path / "cache"
-
-    def listens():
-        with socket.socket() as client:
-            return client.connect_ex(address) == 0
-
-    with subprocess.Popen(
-        ["docker-registry", "serve", settings], stderr=subprocess.DEVNULL
-    ) as server:
-        try:
-            support.wait_until(listens)
-            unprivileged.podman("push", "--tls-verify=false", built, name)
-            runs = [in_new_process(name, SETTINGS, XDG_CACHE_HOME=cache) for _ in range(2)]
-            outputs = [run.communicate() for run in runs]
-        finally:
-            server.kill()
+    (tmp_path / "registry").mkdir()
+    with serve_registry(tmp_path / "registry") as port:
+        name, cache = f"127.0.0.1:{port}/team/image:1", tmp_path / "cache"
+        unprivileged.podman("push", "--tls-verify=false", built, name)
+        runs = [in_new_process(name, SETTINGS, XDG_CACHE_HOME=cache) for _ in range(2)]
+        outputs = [run.communicate() for run in runs]
     outputs.append(in_new_process(name, SETTINGS, XDG_CACHE_HOME=cache).communicate())
 
     assert [stdout for stdout, _ in outputs] == ["agent /home/agent built in\n"] * 3, outputs
@@ -169,9 +152,7 @@ def test_a_conversion_that_is_killed_leaves_nothing(debian, tmp_path):
     support.wait_until(lambda: list(tmp_path.glob("*/apptainer/partial-*/entry/*")))
     run.kill()
     run.communicate()
-    support.wait_until(
-        lambda: {path.suffix for path in tmp_path.glob("*/apptainer/*")} == {".lock"}
-    )
+    support.wait_until(lambda: not list(tmp_path.glob("*/apptainer/*")))
 
 
 @pytest.mark.parametrize(
@@ -197,7 +178,7 @@ def test_a_recipe_named_like_a_sif_is_not_run(tmp_path):
 
 def test_a_converted_image_keeps_its_architecture(busybox):
     service = Service(name="default", image=busybox)
-    image = call_sync(image_of(service, "auto", print))
+    image = call_sync(image_of(service, lone_claim()))
     assert image.architecture == image_architecture(platform.machine())
 
 

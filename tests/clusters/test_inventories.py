@@ -16,6 +16,7 @@ import pytest
 from dash_sandboxes import ApptainerConfig, SlurmConfig, SyncSandbox
 from dash_sandboxes._engines import open_engine
 from dash_sandboxes._engines.apptainer import inventory as apptainer_inventory
+from dash_sandboxes._engines.shelves import lone_claim
 from dash_sandboxes._engines.slurm import inventory as slurm_inventory
 from dash_sandboxes._engines.slurm import queue
 from dash_sandboxes._loading.resolve import resolve
@@ -50,7 +51,7 @@ def deployed(config, **identity):
 
     async def deploy():
         engine, project = await open_engine(config), resolve(config).project
-        plan = await engine.prepare(project, build="auto", progress=print)
+        plan = await engine.prepare(project, lone_claim())
         deployment = await engine.deploy(plan, Identity(**identity), print)
         await deployment.start("default")
         return deployment

@@ -93,9 +93,10 @@ def test_only_a_literal_in_the_main_file_lifts_the_mount_policy(load, write, mon
 
 
 def test_a_volume_with_a_fixed_name_is_never_shared_by_accident(service):
-    for opt_out in ("", UNSAFE):
-        with pytest.raises(ConfigError, match=r"volumes\.vol\.name"):
-            service("volumes: ['vol:/a']", opt_out + "volumes: {vol: {name: shared}}")
+    with pytest.raises(ConfigError, match=r"volumes\.vol\.name.*mount policy"):
+        service("volumes: ['vol:/a']", "volumes: {vol: {name: shared}}")
+    with pytest.raises(ConfigError, match=r"volumes\.vol\.name.*not the name of a volume"):
+        service("volumes: ['vol:/a']", UNSAFE + "volumes: {vol: {name: /etc}}")
 
 
 def test_project_prefix(load, monkeypatch):

@@ -28,8 +28,9 @@ def every_key(write, monkeypatch):
     monkeypatch.setenv("TOKEN", "hunter2")
     write("TAG='7'\n", "other.env")
     write("services: {included: {image: 'part:${TAG:-0}', volumes: ['./p:/p:ro']}}", "part.yaml")
-    for name in ("data", "p", "elsewhere/p", "app/file", "Other.Dockerfile"):
+    for name in ("data", "p", "elsewhere/p", "app/file"):
         write("", name)
+    write("FROM scratch AS last", "Other.Dockerfile")
     return write((HERE / "every_key.yaml").read_bytes())
 
 

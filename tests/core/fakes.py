@@ -54,7 +54,7 @@ class FakeEngine:
         if step in self.failures:
             raise self.failures[step]
 
-    async def prepare(self, project, *, build, progress):
+    async def prepare(self, project, claim):
         return Plan(project, specify(project, dict.fromkeys(project.services, Image())))
 
     async def deploy(self, plan, identity, progress):

@@ -45,7 +45,8 @@ def open_host(name, *images):
     if kind != "rootless" and os.geteuid() != 0:
         pytest.skip("only root can stage a rootful Podman")
     user = support.UnprivilegedUser() if kind == "rootless" else None
-    folder = Path(tempfile.mkdtemp(prefix=name, dir=support.require_isolated()))
+    scratch = support.require_isolated()
+    folder = Path(tempfile.mkdtemp(prefix=name, dir=scratch if os.geteuid() == 0 else None))
     for part in ("bin", "run", "client"):
         (folder / part).mkdir(mode=0o700)
     program = support.conda_tool("podman5", "podman") if version == "5" else shutil.which("podman")

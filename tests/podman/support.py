@@ -12,6 +12,8 @@ import pytest
 
 from dash_sandboxes import Sandbox
 from dash_sandboxes._core.deployed import prepare
+from dash_sandboxes._engines.shelves import all_shelves
+from dash_sandboxes._images.claim import Claim, Terms
 from dash_sandboxes._loading import compose as _compose
 from dash_sandboxes._loading.resolve import Resolved
 from dash_sandboxes._model.configs import OciConfig, PodmanConfig
@@ -70,7 +72,11 @@ class Sample:
 
 async def prepared(project, build="auto", progress=print):
     """The engine and its plan, as before the first sample."""
-    return await call(prepare(Resolved(CONFIG, project), build, progress))
+    claim = Claim(Terms(all_shelves, build, progress, progress))
+    try:
+        return await call(prepare(Resolved(CONFIG, project), claim))
+    finally:
+        await call(claim.aclose())
 
 
 @contextlib.asynccontextmanager

@@ -1,99 +1,181 @@
-"""The rewriting of Dockerfiles, with no engine."""
+"""A Dockerfile gives what Docker gives, or a refusal."""
+
+import functools
+import http.server
+import re
+import shutil
+import threading
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
-from dash_sandboxes._engines.podman import dockerfile
-from dash_sandboxes._errors import ImageError
+from dash_sandboxes._errors import ConfigError, ImageError, UnsupportedError
+from dash_sandboxes._model.project import Build, Secret
+from tests import support
+from tests.dockerfiles.cases import CASES, Case
+from tests.podman.support import (
+    KIND,
+    build_project,
+    inspected,
+    local,
+    one_service,
+    podman,
+    prepared,
+    running,
+    subcommands,
+    unique,
+)
+
+# What a server does not tell its client.
+ON_A_SERVER = {"shell": "Repeat its SHELL line", "onbuild-of-an-image": "has ONBUILD triggers"}
 
 
-async def rewritten(text, *, lower=True, target=None, **arguments):
-    async def resolve(name, platform):
-        return f"<{name}{f' for {platform}' if platform else ''}>"
+def podmans_version():
+    return tuple(map(int, re.findall(r"\d+", podman("--version").stdout)))
 
-    result = await dockerfile.rewrite(
-        text,
-        arguments=arguments,
-        platforms={"BUILDPLATFORM": "linux/amd64"},
-        target=target,
-        contexts=frozenset({"given"}),
-        resolve=resolve,
-        lower_heredocs=lower,
-    )
-    return result.text.strip()
+
+async def built(project, script):
+    async with running(project) as sample:
+        return await sample.out(script)
 
 
 @pytest.mark.parametrize(
-    ("text", "expected"),
+    "name", [pytest.param(k, marks=[pytest.mark.slow] * v.is_slow) for k, v in CASES.items()]
+)
+async def test_dockers_result_or_a_refusal(name, tmp_path):
+    case, tag = CASES[name], f"localhost/{unique()}"
+    if case.base:
+        await prepared(build_project(tmp_path, case.base, tags=(f"{tag}-base",)))
+    context = case.write(tmp_path / "context", f"{tag}-base")
+    uses_secret = "type=secret" in case.dockerfile
+    build = Build(
+        context=str(context),
+        args=case.args,
+        tags=(tag,),
+        network=None if "--network" in case.dockerfile else "none",
+        secrets=(Secret(name="tok", file=str(context / "a.txt")),) * uses_secret,
+    )
+    refusal = case.refusal if podmans_version() < case.built_from else ""
+    if "remote" in KIND:
+        refusal = ON_A_SERVER.get(name, refusal)
+        refusal = r"build\.secrets" if uses_secret and KIND == "remote-4" else refusal
+    if refusal:
+        with pytest.raises((ConfigError, UnsupportedError), match=refusal):
+            await prepared(one_service(build=build))
+        return
+    if name == "dockerenv" and "remote" in KIND:
+        pytest.skip("a container on a server has no such file")
+    assert await built(one_service(build=build), case.script) == case.right
+    config = inspected(tag)["Config"]
+    assert {key: config.get(key) for key in case.config} == case.config
+    assert (context / "a.txt").read_text() == "hi\n"
+
+
+@pytest.mark.parametrize(
+    "dockerfile",
     [
-        ("\ufefffrom python:3 as A\r\nRUN x", "FROM <python:3> AS a\nRUN x"),
-        ("FROM \\\n  # why\n  python", "FROM <python>"),
-        ("# escape=`\nFROM `\n python\nRUN a\\", "# escape=`\nFROM <python>\nRUN a\\"),
-        ('ARG V="3.1" W\nFROM p:${V}${W:+-x}${U:-y}', 'ARG V="3.1" W\nFROM <p:3.1y>'),
-        ("FROM --platform=$BUILDPLATFORM p", "FROM --platform=$BUILDPLATFORM <p for linux/amd64>"),
-        ("FROM scratch\nCOPY --from=given a b", "FROM scratch\nCOPY --from=given a b"),
-        ("FROM a\nFROM b\nCOPY --from=0 x y", "FROM <a>\nFROM <b>\nCOPY --from=0 x y"),
-        ("FROM a AS unused\nFROM b", "FROM a AS unused\nFROM <b>"),
-        ("FROM python AS python\nFROM python", "FROM <python> AS python\nFROM python"),
-        (
-            "FROM a\nRUN --mount=type=bind,from=org/b,target=/t x",
-            "FROM <a>\nRUN --mount=type=bind,from=<org/b>,target=/t x",
-        ),
-        ("FROM a\nRUN echo '<<EOF' $((1<<2)) <<<x", "FROM <a>\nRUN echo '<<EOF' $((1<<2)) <<<x"),
-        (
-            'FROM a AS s\nSHELL ["bash", "-c"]\nFROM s\nRUN <<E\nFROM x\nE',
-            'FROM <a> AS s\nSHELL ["bash", "-c"]\nFROM s\nRUN ["bash", "-c", "FROM x\\n"]',
+        "RUN --mount=source=a.txt,target=/dev/a cp /dev/a /out",
+        pytest.param("COPY a.txt /out", marks=pytest.mark.slow),
+        pytest.param(
+            "FROM scratch AS a\nCOPY a.txt /\nFROM BUSYBOX\nRUN --mount=from=a,dst=/m cp /m/* /out",
+            marks=pytest.mark.slow,
         ),
     ],
 )
-async def test_rewriting(text, expected):
-    assert await rewritten(text) == expected
+async def test_a_changed_file_is_built_again_and_no_other(dockerfile, tmp_path, commands):
+    Case(dockerfile, "", "").write(tmp_path)
+    project = one_service(build=Build(context=str(tmp_path), network="none"))
+    assert await built(project, "cat /out") == "hi"
+    builds = subcommands(commands()).count("build")
+    (tmp_path / "log").touch()
+    await prepared(project)
+    assert subcommands(commands()).count("build") == builds
+    (tmp_path / "a.txt").write_text("ho\n")
+    assert await built(project, "cat /out") == "ho"
 
 
-async def test_arguments_and_the_target_choose_the_images():
-    text = "ARG BASE=a\nFROM $BASE AS first\nFROM b"
-    assert (
-        await rewritten(text, target="First", BASE="c") == "ARG BASE=a\nFROM <c> AS first\nFROM b"
-    )
+@pytest.mark.slow
+@pytest.mark.skipif("remote" in KIND, reason="triggers are refused there")
+async def test_a_file_that_only_a_trigger_reads_is_built_again(tmp_path):
+    base = f"localhost/{unique()}"
+    await prepared(build_project(tmp_path, "FROM BUSYBOX\nONBUILD COPY f /", tags=(base,)))
+    project = build_project(tmp_path, f"FROM {base}")
+    for text in ("first", "second", "third"):
+        (tmp_path / "f").write_text(text)
+        assert await built(project, "cat /f") == text
 
 
-async def test_a_podman_that_reads_heredocs_gets_them_as_written():
-    body = "COPY --chmod=755 <<A <<-'B' /d/\n$x\n\n# kept\nA\n\ty\n\tB\nRUN z"
-    assert await rewritten(f"FROM a\n{body}", lower=False) == f"FROM <a>\n{body}"
+@pytest.mark.slow
+async def test_the_cache_follows_arguments_and_labels(tmp_path):
+    dockerfile, tag = "FROM BUSYBOX\nARG V\nCOPY Dockerfile /$V\nENV E=$V", unique()
+    for value in ("one", "two"):
+        options = {"args": {"V": value}, "labels": {"v": value}, "tags": (tag,)}
+        project = build_project(tmp_path, dockerfile, **options)
+        assert await built(project, f"echo $E; ls /{value}") == f"{value}\n/{value}"
+        assert inspected(tag)["Labels"]["v"] == value
 
 
-@pytest.mark.parametrize(
-    ("body", "words"), [("RUN <<E\nx", "never ends"), ("COPY <<E /f\n$HOME\nE", "Install Podman 5")]
-)
-async def test_what_cannot_be_built_says_why(body, words):
-    with pytest.raises(ImageError, match=words):
-        await rewritten(f"FROM a\n{body}")
+@pytest.mark.slow
+async def test_named_contexts_stand_for_images_and_stages(tmp_path):
+    extra = Case("", "", "", {".dockerignore": "Dockerfile\n.*"}).write(tmp_path / "extra")
+    dockerfile = """
+        FROM never/pulled AS replaced
+        RUN false
+        FROM alias:latest
+        COPY --from=replaced . /extra
+    """
+    contexts = {"replaced": str(extra), "alias": f"docker-image://{support.BUSYBOX}"}
+    project = build_project(tmp_path, dockerfile, additional_contexts=contexts)
+    assert await built(project, "ls -A /extra") == "a.txt"
 
 
-PIECES = [
-    "FROM a",
-    "RUN ",
-    "COPY ",
-    "--from=b ",
-    "<<E",
-    "E",
-    "\\",
-    "\n",
-    "\n",
-    "#",
-    " ",
-    '"',
-    "[",
-    "\x0c",
-]
+@pytest.mark.slow
+async def test_files_that_would_overwrite_each_other_make_no_folder(tmp_path):
+    project = build_project(tmp_path, "FROM BUSYBOX\nCOPY Dockerfile other /new")
+    (tmp_path / "other").touch()
+    with pytest.raises(ImageError, match=r"(?s)failed at line 2.*not a directory"):
+        await prepared(project)
 
 
-@given(st.lists(st.sampled_from(PIECES), max_size=30).map("".join))
-def test_parsing_loses_no_text(text):
-    try:
-        parts = list(dockerfile.parse(text))
-    except ImageError:
-        return
-    written = "".join(part.written + "".join(h.written for h in part.heredocs) for part in parts)
-    assert written == text + "\n"
+@pytest.fixture
+def served(tmp_path, private_network):
+    """The URL of a folder that holds a.txt, and context.tar with a Dockerfile that copies it."""
+    context = Case("COPY a.txt /out", "", "").write(tmp_path / "served")
+    shutil.move(shutil.make_archive(tmp_path / "context", "tar", context), context)
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=context)
+    with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever).start()
+        yield f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+@pytest.mark.slow
+async def test_a_download_is_added_and_its_checksum_is_never_ignored(served, tmp_path):
+    project = build_project(tmp_path, f"FROM BUSYBOX\nADD {served}/a.txt?x=1&y /d/out")
+    assert await built(project, "cat /d/out; stat -c %a /d/out") == "hi\n600"
+    dockerfile = f"FROM BUSYBOX\nADD --checksum=sha256:{'0' * 64} {served}/a.txt /"
+    with pytest.raises((ImageError, UnsupportedError), match=r"needs Podman 5|unexpected.*digest"):
+        await prepared(build_project(tmp_path, dockerfile))
+
+
+@pytest.mark.slow
+@local
+@pytest.mark.parametrize("inline", [None, f"FROM {support.BUSYBOX}\nCOPY a.txt /out"])
+async def test_a_remote_context_is_built_with_a_warning(served, inline, caplog):
+    build = Build(context=f"{served}/context.tar", dockerfile_inline=inline)
+    assert await built(one_service(build=build), "cat /out") == "hi"
+    assert "remote context" in caplog.text
+
+
+async def test_a_failure_names_its_line_and_no_argument(tmp_path):
+    dockerfile = "FROM BUSYBOX\nARG KEY\nENV A=$KEY B=${KEY#pre}\n\nCOPY --chown=$KEY . /$KEY"
+    project, shown = build_project(tmp_path, dockerfile, args={"KEY": "prehunter2'\"x"}), []
+    with pytest.raises(ImageError, match="failed at line 5") as raised:
+        await prepared(project, progress=shown.append)
+    assert any("STEP" in line for line in shown)
+    assert "hunter2" not in "".join([*shown, str(raised.value)])
+
+
+async def test_a_refusal_comes_before_any_image_is_sought(tmp_path, commands):
+    with pytest.raises(ConfigError, match=r"Dockerfile:2: RUN: --security is refused"):
+        await prepared(build_project(tmp_path, "FROM never/pulled\nRUN --security=insecure true"))
+    assert not {"image", "pull", "build"} & set(subcommands(commands()))

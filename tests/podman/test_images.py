@@ -2,15 +2,12 @@
 
 import asyncio
 import functools
-import json
 import shutil
-import socket
-import subprocess
 
 import pytest
 
-from dash_sandboxes._engines.podman import image_names
 from dash_sandboxes._errors import ConfigError, EngineError, ImageError, UnsupportedError
+from dash_sandboxes._model import image_names
 from dash_sandboxes._model.project import Build, Project, Secret, Service
 from tests import support
 from tests.podman.support import (
@@ -26,6 +23,7 @@ from tests.podman.support import (
     subcommands,
     unique,
 )
+from tests.support.registry import serve_registry
 
 DIGEST = "sha256:" + "a" * 64
 
@@ -56,37 +54,19 @@ def test_other_names_are_refused(written):
 @pytest.fixture(scope="module")
 def registry(tmp_path_factory, private_network):
     folder = tmp_path_factory.mktemp("registry")
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        host, port = free.getsockname()
-    settings = {
-        "version": "0.1",
-        "storage": {"filesystem": {"rootdirectory": str(folder)}},
-        "http": {"addr": f"{host}:{port}"},
-    }
-    (folder / "registry.yml").write_text(json.dumps(settings))
-    # Docker Hub's names lead here, as they would to a mirror. The search list is a trap.
-    (folder / "registries.conf").write_text(
-        f'unqualified-search-registries = ["{host}:{port}"]\nshort-name-mode = "enforcing"\n'
-        f'[[registry]]\nprefix = "docker.io"\nlocation = "{host}:{port}/hub"\ninsecure = true\n'
-    )
-
-    def is_up():
-        with socket.socket() as probe:
-            return probe.connect_ex((host, port)) == 0
-
-    argv = ["docker-registry", "serve", folder / "registry.yml"]
-    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    with subprocess.Popen(argv, **quiet) as server, pytest.MonkeyPatch.context() as patch:
-        try:
-            patch.setenv("CONTAINERS_REGISTRIES_CONF", str(folder / "registries.conf"))
-            # No test may try the real Docker Hub, and conda-forge's build ignores that variable.
-            if f"{host}:{port}/hub" not in podman("info", "--format=json").stdout:
-                assert KIND.endswith("-5"), "Podman did not take the test's registries.conf"
-                pytest.skip("this Podman cannot be pointed at a mirror of our own")
-            support.wait_until(is_up)
-            yield f"{host}:{port}/hub"
-        finally:
-            server.terminate()
+    with serve_registry(folder) as port, pytest.MonkeyPatch.context() as patch:
+        address = f"127.0.0.1:{port}"
+        # Docker Hub's names lead here, as they would to a mirror. The search list is a trap.
+        (folder / "registries.conf").write_text(
+            f'unqualified-search-registries = ["{address}"]\nshort-name-mode = "enforcing"\n'
+            f'[[registry]]\nprefix = "docker.io"\nlocation = "{address}/hub"\ninsecure = true\n'
+        )
+        patch.setenv("CONTAINERS_REGISTRIES_CONF", str(folder / "registries.conf"))
+        # No test may try the real Docker Hub, and conda-forge's build ignores that variable.
+        if f"{address}/hub" not in podman("info", "--format=json").stdout:
+            assert KIND.endswith("-5"), "Podman did not take the test's registries.conf"
+            pytest.skip("this Podman cannot be pointed at a mirror of our own")
+        yield f"{address}/hub"
 
 
 def publish(registry, name, tmp_path, mark="published"):
@@ -146,7 +126,7 @@ async def test_an_image_of_another_registry_is_never_taken_for_a_short_name(regi
     podman("tag", support.BUSYBOX, f"elsewhere.invalid/{name}")
     with pytest.raises(ImageError, match=f"Could not pull docker.io/library/{name}") as raised:
         await prepared(one_service(image=name))
-    assert "podman load" in raised.value.remedy
+    assert "images import" in raised.value.remedy
 
 
 @local
@@ -223,7 +203,7 @@ async def test_a_build_runs_once_with_dockers_format_and_every_option(tmp_path, 
         assert await sample.out("cat /tmp/argv") == "tail -f /dev/null"
         await sample.out("test -s /shell -a -e /tmp/checked")
     assert inspected(tag)["Labels"]["made"] == "here"
-    assert subcommands(commands()).count("build") == 1
+    assert subcommands(commands()).count("build") == 1 + ("remote" in KIND)  # its triggers
     assert "secret token" not in "".join(commands())
 
 

@@ -17,7 +17,7 @@ from inspect_ai.util import (
     SandboxUserUnsupportedError,
 )
 
-from dash_sandboxes import EngineError, PodmanConfig, PodmanSandboxEnvironment, podman
+from dash_sandboxes import EngineError, ImageError, PodmanConfig, PodmanSandboxEnvironment, podman
 from tests import support
 from tests.provider.conftest import environments
 
@@ -136,11 +136,22 @@ async def test_with_no_config_the_current_folder_is_searched(busybox_image, tmp_
         assert (await made["default"].exec(["sh", "-c", "echo $FOUND"])).stdout == "yes\n"
 
 
-@pytest.mark.parametrize("config", ["localhost/no-such-image", "[red]/missing.yaml"])
-async def test_bad_input_fails_before_any_sample(private_network, config, no_leftovers):
+async def test_a_bad_config_fails_before_any_sample(private_network, no_leftovers):
+    config = "[red]/missing.yaml"
     with pytest.raises(PrerequisiteError) as caught:
         await PodmanSandboxEnvironment.task_init("startup", config)
     assert config.replace("[", "\\[") in caught.value.message
+
+
+async def test_a_dockerfile_that_is_refused_fails_before_any_sample(private_network, tmp_path):
+    (tmp_path / "Dockerfile").write_text("FROM scratch\nCOPY --chmod=+x Dockerfile /\n")
+    with pytest.raises(PrerequisiteError, match=r"Dockerfile:2.*--chmod"):
+        await PodmanSandboxEnvironment.task_init("startup", str(tmp_path / "Dockerfile"))
+
+
+def test_a_missing_image_fails_its_sample(private_network, no_leftovers):
+    with pytest.raises(ImageError, match="localhost/no-such"), environments("localhost/no-such"):
+        pass
 
 
 async def test_attaching_leaves_the_container_running_and_no_guest_in_it(busybox_image):
