@@ -88,7 +88,7 @@ def within_a_budget(bench, registry, everything, counts):
         bench.target(f"{count} images: over the budget", over, at_most=AT_ONCE, unit="images")
     bench.table(["Images", "Budget", "Most in the store", "Sent twice", "The eval"], rows)
     bench.target(
-        "Time for each image: the most against the fewest", seconds[1] / seconds[0], at_most=1.2
+        "Time for each image: of many, against that of few", seconds[1] / seconds[0], at_most=1.2
     )
 
 
