@@ -10,8 +10,9 @@ import pytest
 from dash_sandboxes import ImageError
 from dash_sandboxes._images.budget import VARIABLE
 from dash_sandboxes._images.claim import Claim, Terms
+from dash_sandboxes._images.orders import Lane, Need
 from dash_sandboxes._images.progress import Tally
-from dash_sandboxes._images.queue import ImageQueue, Lane, Need
+from dash_sandboxes._images.queue import ImageQueue
 from dash_sandboxes._images.retrying import patiently
 from dash_sandboxes._images.shelf import Stored
 from dash_sandboxes._images.stock import Stock

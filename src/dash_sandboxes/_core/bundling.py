@@ -5,9 +5,8 @@ import contextlib
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Protocol
 
-from .._engines import engine_module
+from .._engines import bundling_for
 from .._engines.shelves import lone_claim
 from .._errors import ConfigError, ImageError, all_in_one, host_errors
 from .._images.bundle import Bundled, Reader, Writer
@@ -16,26 +15,9 @@ from .._images.progress import Tally
 from .._loading.resolve import Resolved
 from .._model.configs import ContainerConfig
 from .._model.engine import Progress
-from .._model.project import Project
 from .._runtime import reaper
 from .._runtime.redact import hiding
 from .fetching import needs_of, open_queue
-
-
-class Bundling(Protocol):
-    """An engine's module."""
-
-    EXPORTS_WHAT_IT_FETCHED: bool
-
-    async def export(self, project: Project, claim: Claim, bundle: Writer) -> None: ...
-
-    async def take_in(self, image: Bundled, bundle: Reader, claim: Claim) -> None: ...
-
-
-def _bundling_for(config: ContainerConfig) -> Bundling:
-    engine = getattr(config, "engine", config.provider)
-    bundling: Bundling = engine_module("podman" if engine == "oci" else engine, "bundling")
-    return bundling
 
 
 async def export(wanted: Sequence[Resolved], path: Path, say: Progress) -> str:
@@ -63,7 +45,7 @@ async def export(wanted: Sequence[Resolved], path: Path, say: Progress) -> str:
 
 async def _fill(bundle: Writer, wanted: Sequence[Resolved], say: Progress) -> None:
     needs = {
-        need.key: (need, _bundling_for(each.config))
+        need.key: (need, bundling_for(each.config))
         for each in wanted
         for need in needs_of(each, "auto")
     }
@@ -90,7 +72,7 @@ async def _fill(bundle: Writer, wanted: Sequence[Resolved], say: Progress) -> No
 
 async def take_in(path: Path, config: ContainerConfig, say: Progress) -> tuple[list[Bundled], str]:
     """Gives its images and its digest. Nothing changes unless all of it is sound."""
-    bundling = _bundling_for(config)
+    bundling = bundling_for(config)
     with host_errors(f"import {path}"), path.open("rb") as file:
         say(f"Verifying {path}")
         bundle = await asyncio.to_thread(Reader, file, str(path))

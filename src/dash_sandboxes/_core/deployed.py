@@ -8,13 +8,15 @@ from dataclasses import replace
 from typing import Any, Self
 
 from .._channel.session import GuestSession
-from .._engines import open_engine, podman_images
+from .._engines import open_engine
+from .._engines.buildable import require_buildable
 from .._engines.engine import Engine
 from .._engines.shelves import lone_claim
 from .._errors import SandboxError, UnsupportedError, host_errors
 from .._images import budget
 from .._images.claim import Claim
-from .._images.queue import ImageQueue, Order
+from .._images.orders import Order
+from .._images.queue import ImageQueue
 from .._loading.allowing import require_filtering
 from .._loading.resolve import Resolved
 from .._model import endpoints
@@ -48,12 +50,8 @@ async def check(resolved: Resolved, build: BuildMode) -> tuple[Engine[Any], Proj
     """Refuse what can be refused with no image."""
     async with _engine_for(resolved) as engine:
         project = await engine.check(resolved.project)
-        for service in resolved.project.builds if build != "never" else ():
-            try:
-                await podman_images.require_buildable(service)
-            except SandboxError:  # the engine refuses it too, unless a bundle has brought its image
-                with contextlib.closing(lone_claim()) as claim:
-                    await engine.fetch(Project(services={service.name: service}), claim)
+        if build != "never":
+            await require_buildable(engine, resolved.project)
         return engine, project
 
 

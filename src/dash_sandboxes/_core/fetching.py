@@ -8,8 +8,9 @@ from .._engines import open_engine
 from .._engines.shelves import all_shelves
 from .._errors import ImageError, host_errors
 from .._images.claim import Claim, Terms
+from .._images.orders import Need
 from .._images.progress import Tally
-from .._images.queue import ImageQueue, Need
+from .._images.queue import ImageQueue
 from .._loading.resolve import Resolved
 from .._model import image_names
 from .._model.configs import ContainerConfig

@@ -5,20 +5,12 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from .._engines import podman_images
-from .._engines.shelves import all_shelves
+from .._engines.shelves import shelves_of
 from .._errors import host_errors
 from .._images.budget import can_remove_from
 from .._images.shelf import Stored
 from .._images.stock import Stock
 from .._runtime.tasks import finish_all
-
-_SHELVES = {
-    "podman": "podman",
-    "oci": "podman",
-    "apptainer": "apptainer",
-    "slurm": "slurm apptainer",
-}
 
 
 @dataclass(frozen=True)
@@ -34,12 +26,9 @@ class Listed:
 
 async def our_images(providers: Collection[str]) -> list[Listed]:
     """The least recently used first. With no provider, those of all."""
-    wanted = {name for provider in providers or _SHELVES for name in _SHELVES[provider].split()}
     found = []
     with host_errors("list the images"):
-        if {"podman", "oci"} & set(providers):
-            await podman_images.shelf()  # for its error, if Podman is missing or broken
-        for stock in (Stock(shelf) for shelf in await all_shelves() if shelf.name in wanted):
+        for stock in map(Stock, await shelves_of(providers)):
             images = [each for each in await stock.images() if each.origin != "reserved"]
             in_use = await stock.shelf.in_use() if images else set()
             ours = await finish_all(*map(stock.shelf.is_ours, images))

@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from .._model.configs import ContainerConfig
     from .._model.project import Project
-    from .engine import Engine
+    from .engine import Bundling, Engine
 
 ENGINES = tuple(
     each.name for each in pkgutil.iter_modules(__path__) if each.ispkg and each.name != "worker"
@@ -33,6 +33,12 @@ def require_support(provider: str, project: Project) -> None:
     """Raise `UnsupportedError` for what the provider could not run on any host."""
     if importlib.util.find_spec(f"{__name__}.{provider}.unsupported"):
         engine_module(provider, "unsupported").require_support(project)
+
+
+def bundling_for(config: ContainerConfig) -> Bundling:
+    engine = getattr(config, "engine", config.provider)
+    bundling: Bundling = engine_module("podman" if engine == "oci" else engine, "bundling")
+    return bundling
 
 
 async def open_engine(config: ContainerConfig) -> Engine[Any]:

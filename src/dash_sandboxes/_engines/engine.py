@@ -2,12 +2,23 @@
 
 from typing import Any, Protocol, TypeVar
 
+from .._images.bundle import Bundled, Reader, Writer
 from .._images.claim import Claim
 from .._model.engine import Deployment, Identity, Progress
 from .._model.plan import Plan
 from .._model.project import Project
 
 AnyPlan = TypeVar("AnyPlan", bound=Plan[Any])
+
+
+class Bundling(Protocol):
+    """An engine's module."""
+
+    EXPORTS_WHAT_IT_FETCHED: bool
+
+    async def export(self, project: Project, claim: Claim, bundle: Writer) -> None: ...
+
+    async def take_in(self, image: Bundled, bundle: Reader, claim: Claim) -> None: ...
 
 
 class Engine(Protocol[AnyPlan]):

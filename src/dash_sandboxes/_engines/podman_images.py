@@ -1,6 +1,5 @@
 """Taking images out of the store, for Apptainer and for a cluster's nodes, and putting them in."""
 
-import asyncio
 import functools
 import json
 import os
@@ -11,8 +10,8 @@ from pathlib import Path
 from .._errors import EngineError, ImageError
 from .._images.claim import Claim
 from .._images.stock import Stock
-from .._model.project import Project, Service
-from .podman import builds, images, inventory
+from .._model.project import Project
+from .podman import images, inventory
 from .podman.client import Podman
 from .podman.host import probe
 from .podman.image_store import store_of
@@ -30,10 +29,6 @@ async def image_ids(project: Project, claim: Claim) -> dict[str, str]:
     """Build or pull each service's image, without asking whether it could run on this host."""
     found = await store_of(await probe()).images_of(project, None, claim)
     return {name: image.id for name, image in found.items()}
-
-
-async def require_buildable(service: Service) -> None:
-    await asyncio.to_thread(builds.require_buildable, service, await probe())
 
 
 async def local_id(reference: str) -> str | None:

@@ -1,6 +1,7 @@
 """All the places where this user's images are, for the one budget that covers them."""
 
 import contextlib
+from collections.abc import Collection
 
 from .._errors import EngineError
 from .._images.claim import Claim, Terms
@@ -11,6 +12,13 @@ from . import podman_images
 from .apptainer.shelf import ConvertedImages
 from .slurm.archives import Archives
 
+_NAMES = {
+    "podman": ["podman"],
+    "oci": ["podman"],
+    "apptainer": ["apptainer"],
+    "slurm": ["slurm", "apptainer"],
+}
+
 
 async def all_shelves() -> list[Shelf]:
     shelves: list[Shelf] = [ConvertedImages(), Archives()]
@@ -18,6 +26,14 @@ async def all_shelves() -> list[Shelf]:
         with contextlib.suppress(EngineError):  # it is broken on many login nodes
             shelves.append(await podman_images.shelf())
     return shelves
+
+
+async def shelves_of(providers: Collection[str]) -> list[Shelf]:
+    """With no provider, all."""
+    names = {name for provider in providers for name in _NAMES[provider]}
+    if "podman" in names:
+        await podman_images.shelf()  # for its error, if Podman is missing or broken
+    return [shelf for shelf in await all_shelves() if shelf.name in names or not providers]
 
 
 def lone_claim(build: BuildMode = "auto", say: Progress = logger.info) -> Claim:

@@ -68,9 +68,12 @@ class Claim:
         await self.hold(shelf, image.key)
         Stock(shelf).note(image)
 
-    @contextlib.asynccontextmanager
-    async def fetching(self, shelf: Shelf) -> AsyncIterator[None]:
+    def fetching(self, shelf: Shelf) -> contextlib.AbstractAsyncContextManager[None]:
         """Around whatever adds to a shelf. It may wait, so enter it outside any shared work."""
+        return self._trimming()
+
+    @contextlib.asynccontextmanager
+    async def _trimming(self) -> AsyncIterator[None]:
         if room := self.terms.budget:
             await room.trim()
         yield

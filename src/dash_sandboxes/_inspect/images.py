@@ -6,7 +6,8 @@ import os
 from collections.abc import Hashable
 
 from .._core.fetching import fetch_all, needs_of
-from .._images.queue import ImageQueue, Lane, Need
+from .._images.orders import Lane, Need
+from .._images.queue import ImageQueue
 from .._loading.resolve import Resolved
 from .._model.configs import ContainerConfig
 from .._runtime.tasks import Tasks
