@@ -10,12 +10,19 @@ from dash_sandboxes._cli.ps import age
 from tests import support
 from tests.cli.helpers import COMMAND, cli, with_broken_stdout
 
+TARGETS = ["targets", "--task", "-T"]
 PROMISED = {
     "doctor": ["--provider", "--image", "--json"],
     "ps": ["--provider", "--json"],
     "shell": ["name", "--new", "--service", "--user", "--provider"],
     "clean": ["names", "--kept", "--dry-run", "--provider", "--json"],
     "check": ["files", "--metadata", "--provider", "--json"],
+    "images": [],
+    "images list": [*TARGETS, "--provider", "--json"],
+    "images pull": [*TARGETS, "--provider", "--json"],
+    "images export": [*TARGETS, "-o", "--output", "--provider", "--json"],
+    "images import": ["file", "--provider", "--json"],
+    "images prune": ["--dry-run", "--imported", "--provider", "--json"],
     "bridge": [
         "config",
         "--user-id",
@@ -30,23 +37,26 @@ PROMISED = {
 }
 
 
-def parameters(name):
-    command = main.get_command(click.Context(main), name)
-    return [spelling for parameter in command.params for spelling in parameter.opts]
+def commands(group=main, prefix=""):
+    for name in group.list_commands(click.Context(group)):
+        command = group.get_command(click.Context(group), name)
+        yield prefix + name, [word for parameter in command.params for word in parameter.opts]
+        if isinstance(command, click.Group):
+            yield from commands(command, f"{name} ")
 
 
 def test_every_command_and_flag_is_pinned():
-    assert {name: parameters(name) for name in main.list_commands(click.Context(main))} == PROMISED
+    assert dict(commands()) == PROMISED
 
 
 @pytest.mark.parametrize("name", PROMISED)
 def test_every_flag_is_documented(name):
     pages = "".join(page.read_text() for page in (support.ROOT / "docs").glob("*.md"))
-    assert f"dash-sandboxes {name}" in (support.ROOT / "docs/cli.md").read_text()
-    assert [flag for flag in parameters(name) if flag[0] == "-" and flag not in pages] == []
+    assert f"dash-sandboxes {name.split()[0]}" in (support.ROOT / "docs/cli.md").read_text()
+    assert [flag for flag in PROMISED[name] if flag[0] == "-" and flag not in pages] == []
 
 
-@pytest.mark.parametrize("words", [[], *([name] for name in PROMISED)], ids=str)
+@pytest.mark.parametrize("words", [[], *map(str.split, PROMISED)], ids=str)
 def test_help_loads_nothing_heavy(words):
     done = cli(*words, "--help", env={"PYTHONPROFILEIMPORTTIME": "1"})
     loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}

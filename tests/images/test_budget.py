@@ -92,7 +92,12 @@ def test_what_the_user_had_or_has_taken_over_is_never_removed(site, registry):
     site.podman("tag", tagged, "localhost/mine:2")
     site.podman("pull", again)
     before = in_store(site)
-    assert site.names() == {ours}
+    listing = json.loads(site.images("list", "--json").stdout)
+    assert (listing["format_version"], listing["budget_bytes"]) == (1, None)
+    (row,) = listing["images"]
+    assert row.items() >= {"name": ours, "store": "podman", "origin": "pulled"}.items()
+    assert (row["in_use"], row["bytes"]) == (False, listing["counted_bytes"])
+    assert row.keys() >= {"id", "last_used"}
     site.images("prune")
     assert before - in_store(site) == {ours}
 

@@ -9,6 +9,7 @@ import itertools
 from collections.abc import AsyncIterator, Callable, Iterator
 
 from .._errors import host_errors
+from .._runtime.tasks import Tasks
 from .budget import Budget, Reservation, disk_has_room
 from .claim import Claim, Terms
 from .orders import Job, Urgency
@@ -59,12 +60,15 @@ class GatedClaim(Claim):
 class Gate:
     def __init__(
         self,
+        tasks: Tasks,
         budget: Budget | None,
         give_way: Callable[[Urgency], Iterator[None]],
         on_change: Callable[[], None],
     ) -> None:
         """Each step of `give_way` lets go of one image that is held for later."""
         self._budget, self._give_way, self._on_change = budget, give_way, on_change
+        self._tasks = tasks
+        self._keeper: asyncio.Task[None] | None = None
         self._stirred = asyncio.Event()
         self._waiting: dict[GatedClaim, tuple[Shelf, asyncio.Future[None]]] = {}
         self._fetching: set[GatedClaim] = set()
@@ -89,6 +93,8 @@ class Gate:
             return
         admitted = asyncio.get_running_loop().create_future()
         self._waiting[claim] = shelf, admitted
+        if not self._keeper or self._keeper.done():
+            self._keeper = self._tasks.start(self._keep())
         self._on_change()
         try:
             await admitted
@@ -103,13 +109,12 @@ class Gate:
             claim.give_room_back()
             self._on_change()
 
-    async def keep(self) -> None:
-        """Until it is cancelled."""
-        while True:
+    async def _keep(self) -> None:
+        while self._waiting:
             self._stirred.clear()
             if not await self._admit_one():
                 with contextlib.suppress(TimeoutError):
-                    async with asyncio.timeout(_RECHECK_SECONDS if self._waiting else None):
+                    async with asyncio.timeout(_RECHECK_SECONDS):
                         await self._stirred.wait()
 
     async def _admit_one(self) -> bool:

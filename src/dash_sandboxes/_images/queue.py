@@ -26,12 +26,11 @@ _FAILURE_SECONDS = 60.0
 class ImageQueue:
     def __init__(self, terms: Terms, tally: Tally) -> None:
         self._budget, self._tally = terms.budget, tally
-        self._gate = Gate(self._budget, self._give_way, self._advance)
+        self._tasks = Tasks()
+        self._gate = Gate(self._tasks, self._budget, self._give_way, self._advance)
         self.terms = replace(terms, say=tally.say, on_release=self._gate.stir)
         # Of the run, so that what a fetch logs goes to no sample's transcript.
         self._context = contextvars.copy_context()
-        self._tasks = Tasks()
-        self._tasks.start(self._gate.keep())
         self._jobs: dict[Hashable, Job] = {}
         # Not begun: those that samples have ordered, and those that were announced.
         self._ordered: dict[Job, None] = {}
