@@ -150,6 +150,32 @@ async def test_a_registry_that_is_down_gets_no_crowd_when_it_is_back(shelf, monk
     assert sum("Retrying" in line for line in shelf.lines) == 20
 
 
+@pytest.mark.parametrize(
+    ("said", "tries"),
+    [
+        ("reading blob: read tcp 10.0.0.1:1->10.0.0.2:443: connection reset by peer", 3),
+        ("read tcp 10.0.0.1:1->10.0.0.2:443: i/o timeout", 3),
+        ("received unexpected HTTP status: 503 Service Unavailable", 3),
+        ("toomanyrequests: You have reached your pull rate limit", 3),
+        ("fetching blob: invalid status code from registry 502", 3),
+        ("reading manifest 503 in a.invalid/eof-429:503: manifest unknown", 1),
+        ("requested access to the resource is denied", 1),
+        ("dial tcp: lookup a.invalid: no such host", 1),
+        ("write /var/tmp/a: no space left on device", 1),
+    ],
+)
+async def test_only_a_fault_that_may_pass_is_tried_again(shelf, monkeypatch, said, tries):
+    monkeypatch.setattr("dash_sandboxes._images.retrying._PAUSES", (0, 0))
+
+    async def pull():
+        shelf.pulls.append(said)
+        raise ImageError(said)
+
+    with pytest.raises(ImageError):
+        await patiently(pull, "a.invalid/eof-429:503", Claim(Terms(shelf.all)))
+    assert len(shelf.pulls) == tries
+
+
 async def test_a_sample_that_is_cancelled_leaves_the_pull_to_another(shelf):
     may_end, places = asyncio.Event(), asyncio.Semaphore(2)
     shelf.during_pull = lambda name, claim: may_end.wait()

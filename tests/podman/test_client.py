@@ -29,8 +29,7 @@ MESSAGES = [
     (Cause.WRONG_STATE, '"exited" is not running, can\'t pause: container state improper'),
     (Cause.NO_IMAGE, "inspecting object: localhost/a: image not known"),
     (Cause.IMAGE_IN_USE, "image used by 1f: image is in use by a container"),
-    (Cause.NETWORK_FAULT, "reading blob: read tcp: connection reset by peer"),
-    (Cause.NETWORK_FAULT, "received unexpected HTTP status: 503 Service Unavailable"),
+    (Cause.DAMAGED_IMAGE, "readlink /a/storage/overlay/l/H57L: no such file or directory"),
     (Cause.NO_SUBORDINATE_IDS, "potentially insufficient UIDs or GIDs available in user namespace"),
     (Cause.PORT_TAKEN, "cannot listen on the TCP port: listen tcp4 :80: address already in use"),
     (Cause.SUBNET_TAKEN, "subnet 10.1.0.0/24 is already used on the host or by another config"),
@@ -73,7 +72,8 @@ def test_a_message_has_its_cause_and_no_other(cause, message):
     ],
 )
 def test_a_warning_is_not_taken_for_why_a_pull_failed(warning):
-    assert Failure.of(Result(125, "", f"{warning}\nError: manifest unknown\n")).causes == set()
+    failure = Failure.of(Result(125, "", f"{warning}\nError: manifest unknown\n"))
+    assert (failure.causes, failure.reason) == (set(), "manifest unknown")
 
 
 def test_every_cause_has_a_message():

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import shutil
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from dataclasses import dataclass
@@ -29,6 +30,10 @@ def limit() -> int | None:
             f"{VARIABLE} must be a size, not {text!r}.",
             remedy="Write it like 500m or 100g, or unset it to keep every image.",
         ) from None
+
+
+def says_disk_is_full(said: str) -> bool:
+    return bool(re.search("(?i)no space left|quota exceeded", said))
 
 
 def disk_has_room(shelf: Shelf, coming: int) -> bool:

@@ -30,11 +30,12 @@ _have_answered: set[str] = set()
 async def patiently(pull: Callable[[], Awaitable[T]], name: str, claim: Claim) -> T:
     """`name` begins with its registry."""
     registry, pauses = name.partition("/")[0], list(_PAUSES)
+    repository = re.sub(r"(:[^/]*)?(@.*)?$", "", name)
     while True:
         try:
             result = await pull()
         except ImageError as error:
-            said = error.problem.replace(name, "")
+            said = error.problem.replace(name, "").replace(repository, "")
             is_known = registry in _have_answered
             if not (pauses and (_PASSES.search(said) or (is_known and _UNREACHABLE.search(said)))):
                 raise

@@ -20,7 +20,7 @@ class Stored:
     steps: tuple[str, ...] = ()
     # Its shelf can tell by this whether the user has since put the same image there.
     stamp: int = 0
-    # The image is the user's, and only its `names` are ours.
+    # The image is the user's, and all that is ours is a name that an import gave it.
     is_users: bool = False
     # A run began to remove it, and may have been killed half way.
     is_going: bool = False

@@ -191,7 +191,10 @@ class Service:
     @property
     def title(self) -> str:
         """What to call its image."""
-        return self.image or f"the image of service {self.name!r}"
+        context = self.build.context if self.build else ""
+        # Not a URL, which may hold a password.
+        folder = "/".join(context.split("/")[-2:]) if context.startswith("/") else ""
+        return self.image or f"service {self.name!r}{folder and f' from {folder}'}"
 
     @property
     def built_names(self) -> tuple[str, ...]:

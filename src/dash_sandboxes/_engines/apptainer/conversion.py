@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from ..._errors import ImageError, host_errors
-from ..._images.budget import NO_ROOM
+from ..._images.budget import NO_ROOM, says_disk_is_full
 from ..._images.claim import Claim
 from ..._images.retrying import patiently
 from ..._images.stock import Stock
@@ -159,7 +159,7 @@ async def _unpack(source: Source, work: Path, scratch: Path, claim: Claim) -> st
 
 
 def _build_error(source: Source, said: str) -> ImageError:
-    if re.search("(?i)no space left|quota exceeded", said):
+    if says_disk_is_full(said):
         remedy = f"Make room in XDG_CACHE_HOME and APPTAINER_TMPDIR, or move them. {NO_ROOM}"
     else:
         remedy = (

@@ -4,7 +4,7 @@ import contextlib
 import functools
 
 from ..._errors import EngineError, ImageError
-from ..._images.budget import NO_ROOM
+from ..._images.budget import NO_ROOM, says_disk_is_full
 from ..._images.claim import Claim
 from ..._images.retrying import LAYER_WENT, announce_retry, patiently
 from ..._images.stock import Stock
@@ -166,7 +166,7 @@ async def _pull(name: str, platform: str | None, claim: Claim) -> None:
 def _pull_error(name: str, failure: Failure) -> ImageError:
     if Cause.NO_SUBORDINATE_IDS in failure.causes:
         remedy = "This account lacks subordinate ids; `dash-sandboxes doctor` gives the fix."
-    elif Cause.NO_SPACE in failure.causes:
+    elif says_disk_is_full(failure.reason):
         remedy = f"Make room in Podman's store and in TMPDIR. {NO_ROOM}"
     else:
         remedy = f"Check the name, the network and `podman login`. {_BY_BUNDLE}"

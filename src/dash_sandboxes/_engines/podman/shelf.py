@@ -88,7 +88,7 @@ class PodmanShelf:
     async def remove(self, image: Stored) -> None:
         if image.is_users:
             found = await first_of([image.key])
-            if marks := [name for name in image.names if found and name in found.names]:
+            if marks := [name for name in (found.names if found else ()) if _is_mark(name)]:
                 await Podman().untag(image.key, marks)
             return
         # Podman removes no image by its id while it has two names. A name may have moved on.
@@ -134,8 +134,9 @@ class PodmanShelf:
         await claim.hold(self, image.id)
         earlier = self._note_of(image.id, before.stamps)
         if not earlier and (before.takes_users_name or await self._was_users(image.id, before)):
-            if marks := {name for name in (*image.names, *names) if name.startswith(IMPORTED)}:
-                note = Stored(key=image.id, origin="imported", names=tuple(marks), parts={})
+            if marks := {name for name in (*image.names, *names) if _is_mark(name)}:
+                listed = tuple(dict.fromkeys((*names, *marks)))
+                note = Stored(key=image.id, origin="imported", names=listed, parts={})
                 await claim.add(self, replace(note, is_users=True))
             return
         made = [] if earlier else await self._steps_of_ours(image, steps, before)
@@ -173,6 +174,10 @@ class PodmanShelf:
 
 def _tags(image: PodmanImage) -> list[str]:
     return [name for name in image.names if "@" not in name]
+
+
+def _is_mark(name: str) -> bool:
+    return name.startswith(IMPORTED)
 
 
 def _has_only_our_names(found: PodmanImage, noted: Stored) -> bool:

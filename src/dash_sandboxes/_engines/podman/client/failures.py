@@ -40,7 +40,6 @@ class Cause(enum.Enum):
     DAMAGED_IMAGE = (
         "readlink .*no such file|locating item named|not found in layer tree|size for layer"
     )
-    NO_SPACE = "no space left|disk quota exceeded"
     NO_SUBORDINATE_IDS = "subuid|insufficient UIDs"
     PORT_TAKEN = "address already in use"
     SUBNET_TAKEN = "already used on the host"
