@@ -324,6 +324,9 @@ B""",
         is_slow=False,
     ),
     "shift": Case("RUN echo $((1 << 2)) > /out", "cat /out", "4"),
+    "heredoc-space-with-no-end": Case(
+        "RUN tee /out << EOF\nENV A=1", "wc -c < /out; echo $A", "0\n1"
+    ),
     "heredoc-long": Case(
         f"RUN cat <<'E' > /out\n{LINES}E\nRUN echo after > /after",
         "wc -c < /out; cat /after",

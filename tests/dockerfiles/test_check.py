@@ -86,6 +86,7 @@ def test_it_says_what_a_build_would(name, check, tmp_path):
         ("RUN --mount=type=ssh,required x", "no SSH agent"),
         ("RUN --mount=type=secret,id=a,required=true x", "required secret"),
         ("RUN <<E\nx", "never ends"),
+        ("RUN cat << E\nx\n  E", "no space before or after"),
         ("COPY <<../E /a\n../E", "named like a path"),
         ('CMD ["a", 1]', "more than strings"),
         ("SHELL bash -c", "JSON list"),

@@ -2,8 +2,8 @@
 
 import json
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import Self
 
 from ..compose.nodes import Fault, Node, quoted, suggest
 
@@ -26,7 +26,21 @@ _HEREDOC = re.compile(r"\d*<<(-?)\s*([^<]+)")
 _NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 _SPACE = " \t\v\f\r"
 
-Lines = Iterator[tuple[int, str]]
+
+class _Lines:
+    def __init__(self, lines: list[str]) -> None:
+        self._numbered, self._number = enumerate(lines, 1), 0
+        self._last = {line.strip(): number for number, line in enumerate(lines, 1)}
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> tuple[int, str]:
+        self._number, line = next(self._numbered)
+        return self._number, line
+
+    def is_to_come(self, text: str) -> bool:
+        return self._last.get(text, 0) > self._number
 
 
 @dataclass(frozen=True)
@@ -83,7 +97,7 @@ def parse(text: str, file: Node) -> list[Instruction]:
     lines = [line.rstrip("\r") for line in text.split("\n")]
     escape = _directives(lines, file)
     continued = re.compile(rf"(?<!{re.escape(escape)}){re.escape(escape)}[ \t]*\Z")
-    numbered, instructions = enumerate(lines, 1), []
+    numbered, instructions = _Lines(lines), []
     for number, line in numbered:
         if _is_blank(line):
             continue
@@ -139,7 +153,7 @@ def _directives(lines: list[str], file: Node) -> str:
     return "\\" if has_shebang else found.get("escape", "\\")
 
 
-def _instruction(text: str, place: Node, escape: str, lines: Lines) -> Instruction:
+def _instruction(text: str, place: Node, escape: str, lines: _Lines) -> Instruction:
     name, *others = re.split(f"[{_SPACE}]+", text, maxsplit=1)
     if name.upper() not in _FLAGS:
         remedy = suggest(name, _FLAGS, "If it continues the line above, end that one with \\.")
@@ -156,10 +170,8 @@ def _instruction(text: str, place: Node, escape: str, lines: Lines) -> Instructi
         found.trigger = _instruction(found.rest, place, escape, lines)
     elif found.keyword in ("RUN", "COPY", "ADD") and "<<" in text and found.as_list() is None:
         words = re.findall(r"""(?:\\.|"(?:\\.|[^"])*+"|'[^']*+'|<<[ \t]*|\S)++""", found.rest)
-        # With a space after it, << in a line of arithmetic is a shift.
-        words = [word for word in words if "((" not in text or not re.match(r"\d*<<\s", word)]
         markers = filter(None, map(_HEREDOC.fullmatch, words))
-        found.heredocs = [_heredoc(marker, found, lines) for marker in markers]
+        found.heredocs = [each for marker in markers if (each := _heredoc(marker, found, lines))]
     return found
 
 
@@ -190,8 +202,11 @@ def _take_flags(instruction: Instruction) -> None:
         instruction.flags.append((name, value))
 
 
-def _heredoc(marker: re.Match[str], instruction: Instruction, lines: Lines) -> Heredoc:
+def _heredoc(marker: re.Match[str], instruction: Instruction, lines: _Lines) -> Heredoc | None:
     name = re.sub(r"""\\(.)|["']""", r"\1", marker[2])
+    # An older Docker leaves << and a space to the shell, and only that one builds such a file.
+    if re.match(r"\d*<<-?\s", marker[0]) and not lines.is_to_come(name):
+        return None
     expands = not re.search("[\"']", marker[2])
     if "/" in name or name in (".", ".."):
         raise instruction.fault("a heredoc is named like a path.", "Give it a name such as EOF.")
