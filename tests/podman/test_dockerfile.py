@@ -2,6 +2,7 @@
 
 import functools
 import http.server
+import os
 import re
 import shutil
 import threading
@@ -94,6 +95,19 @@ async def test_a_changed_file_is_built_again_and_no_other(dockerfile, tmp_path, 
 
 
 @pytest.mark.slow
+async def test_a_fresh_copy_of_the_context_meets_podmans_cache(tmp_path):
+    dockerfile = "WORKDIR /app\nCOPY . .\nRUN head -c 16 /dev/urandom | od -x > /random"
+    said = []
+    for folder in (tmp_path / "one", tmp_path / "two"):
+        Case(dockerfile, "", "", {"src/m.py": "1"}).write(folder)
+        os.utime(folder / "src/m.py", (1_000_000_000, 1_000_000_000))
+        project = one_service(build=Build(context=str(folder), network="none"))
+        said.append((await built(project, "stat -c %Y src/m.py; cat /random")).splitlines())
+    assert said[0][0] == "1000000000"
+    assert said[0] == said[1]
+
+
+@pytest.mark.slow
 @pytest.mark.skipif("remote" in KIND, reason="triggers are refused there")
 async def test_a_file_that_only_a_trigger_reads_is_built_again(tmp_path):
     base = f"localhost/{unique()}"
@@ -112,6 +126,19 @@ async def test_the_cache_follows_arguments_and_labels(tmp_path):
         project = build_project(tmp_path, dockerfile, **options)
         assert await built(project, f"echo $E; ls /{value}") == f"{value}\n/{value}"
         assert inspected(tag)["Labels"]["v"] == value
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("form", ["linux/{kernel}", "linux/{name}/{first}", "linux"])
+async def test_the_target_platform_has_dockers_spelling(form, tmp_path):
+    name = inspected(support.BUSYBOX)["Architecture"]
+    first = {"amd64": "v1", "arm64": "v8"}[name]
+    platform = form.format(kernel=os.uname().machine, name=name, first=first)
+    said = "$TARGETPLATFORM,$TARGETARCH,$TARGETVARIANT"
+    dockerfile = f"ARG TARGETPLATFORM TARGETARCH TARGETVARIANT\nRUN echo {said} > /out"
+    Case(dockerfile, "", "").write(tmp_path)
+    project = one_service(build=Build(context=str(tmp_path), network="none"), platform=platform)
+    assert await built(project, "cat /out") == f"linux/{name},{name},"
 
 
 @pytest.mark.slow

@@ -15,7 +15,7 @@ from ..._loading.dockerfiles.stages import IMAGE_CONTEXT, Plan, plan_of
 from ..._loading.dockerfiles.steps import Base, Reference
 from ..._model import image_names
 from ..._model.engine import Progress
-from ..._model.linux import DOCKER_CAPABILITIES
+from ..._model.linux import DOCKER_CAPABILITIES, image_architecture
 from ..._model.project import Build, Service
 from ..._runtime.logs import not_enforced, warn_once
 from ..._runtime.redact import hiding, redact
@@ -29,6 +29,12 @@ from .client.failures import step_in
 from .host import Host
 from .images import PodmanImage, find
 from .privileges import runtime_flags
+
+_USUAL_VARIANTS = {
+    "linux/amd64/v1": "linux/amd64",
+    "linux/arm64/v8": "linux/arm64",
+    "linux/arm": "linux/arm/v7",
+}
 
 
 def tags_of(service: Service) -> list[str]:
@@ -69,13 +75,17 @@ def _too_old(fault: Fault, host: Host) -> UnsupportedError:
     return UnsupportedError(f"{fault} This is Podman {host.version_text}.", remedy=fault.remedy)
 
 
+def _in_dockers_spelling(platform: str, host: Host) -> str:
+    architecture = image_architecture(platform) or host.architecture
+    spelled = "/".join(["linux", architecture, *platform.split("/")[2:]])
+    return _USUAL_VARIANTS.get(spelled, spelled)
+
+
 def _platform_arguments(service: Service, host: Host) -> dict[str, str]:
-    native = f"linux/{host.architecture}"
     arguments = {}
-    for side, platform in (("BUILD", native), ("TARGET", service.platform or native)):
-        arguments[f"{side}PLATFORM"] = platform
-        parts = [*platform.split("/"), "", ""]
-        for part, value in zip(("OS", "ARCH", "VARIANT"), parts, strict=False):
+    for side, written in (("BUILD", ""), ("TARGET", service.platform or "")):
+        platform = arguments[f"{side}PLATFORM"] = _in_dockers_spelling(written, host)
+        for part, value in zip(("OS", "ARCH", "VARIANT"), [*platform.split("/"), ""], strict=False):
             arguments[side + part] = value
     return arguments
 
@@ -205,9 +215,9 @@ class BuildJob:
             ) from error
 
     def _option_flags(self) -> list[str]:
-        build = self.build
+        build, platform = self.build, self.service.platform
         options = {
-            "platform": self.service.platform,
+            "platform": platform and _in_dockers_spelling(platform, self.host),
             "network": None if build.network == "default" else build.network,
             "shm-size": build.shm_size,
         }
