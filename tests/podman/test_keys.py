@@ -12,9 +12,10 @@ import pytest
 import pytest_asyncio
 
 from dash_sandboxes._core import health, startup
-from dash_sandboxes._engines import host_files
+from dash_sandboxes._engines import host_files, shared_volumes
 from dash_sandboxes._engines import podman as engine_package
 from dash_sandboxes._errors import ConfigError, StartupError, UnsupportedError
+from dash_sandboxes._loading.dockerfiles import reading
 from dash_sandboxes._model import plan, reach, volumes
 from dash_sandboxes._model import project as _project
 from dash_sandboxes._model.project import Gpus, Limits, Mount, Secret
@@ -345,10 +346,9 @@ async def test_a_gpu_request_becomes_cdi_devices_or_fails():
 
 async def test_no_field_of_a_project_goes_unread():
     sources = [path.read_text() for path in Path(engine_package.__file__).parent.glob("*.py")]
-    text = "".join(
-        [*sources, *map(inspect.getsource, (plan, reach, volumes, host_files, startup, health))]
-    )
+    helpers = (plan, reach, volumes, host_files, shared_volumes, reading, startup, health)
+    text = "".join([*sources, *map(inspect.getsource, helpers)])
     classes = [each for each in vars(_project).values() if dataclasses.is_dataclass(each)]
     fields = {field.name for each in classes for field in dataclasses.fields(each)}
-    unread = {name for name in fields if f".{name}" not in text and f'"{name}"' not in text}
-    assert unread == {"name_prefix", "warnings", "unenforced"}  # they are for the engine's caller
+    fields -= {"name_prefix", "warnings", "unenforced"}  # they are for the engine's caller
+    assert not {name for name in fields if f".{name}" not in text and f'"{name}"' not in text}
