@@ -23,6 +23,7 @@ from dash_sandboxes._engines.apptainer import (
     users,
 )
 from dash_sandboxes._engines.host_processes import is_running
+from dash_sandboxes._engines.shelves import lone_claim
 from dash_sandboxes._runtime.logs import warn_once
 from dash_sandboxes._runtime.loop import call_sync
 from tests import support
@@ -151,7 +152,7 @@ def test_an_image_for_a_shared_cache_is_built_with_local_scratch(
     assert conversion._place_for_scratch(cache) == cache
     monkeypatch.setattr(conversion, "_ROOM_FOR_AN_IMAGE", 1 << 20)
     source = conversion.Source(name="busybox", kind="uri", address=busybox)
-    assert call_sync(conversion.convert(source, print)).has_folder("/home/agent")
+    assert call_sync(conversion.convert(source, lone_claim())).has_folder("/home/agent")
     assert Path((tmp_path / "used").read_text()).parent == local
     assert list(local.iterdir()) == []
 

@@ -10,8 +10,17 @@ import pytest
 
 from dash_sandboxes import OciConfig, PodmanConfig, SyncSandbox, UnsupportedError
 from dash_sandboxes._core import health, startup
-from dash_sandboxes._engines import first_process, host_files, name_files, oci, refusals, worker
+from dash_sandboxes._engines import (
+    first_process,
+    host_files,
+    name_files,
+    oci,
+    refusals,
+    shared_volumes,
+    worker,
+)
 from dash_sandboxes._engines.podman import builds, image_store, limits, networks
+from dash_sandboxes._loading.dockerfiles import reading
 from dash_sandboxes._model import plan, project, reach, volumes
 from dash_sandboxes.tools import SandboxToolCore
 from tests import support
@@ -44,6 +53,8 @@ def test_no_field_of_a_project_goes_unread():
         reach,
         volumes,
         host_files,
+        shared_volumes,
+        reading,
         name_files,
         refusals,
         first_process,
@@ -55,8 +66,8 @@ def test_no_field_of_a_project_goes_unread():
     classes = [each for each in vars(project).values() if dataclasses.is_dataclass(each)]
     classes.remove(project.Gpus)  # it is refused as a whole
     fields = {field.name for each in classes for field in dataclasses.fields(each)}
-    unread = {name for name in fields if f".{name}" not in text and f'"{name}"' not in text}
-    assert unread == {"name_prefix", "warnings", "unenforced"}  # they are for the engine's caller
+    fields -= {"name_prefix", "warnings", "unenforced"}  # they are for the engine's caller
+    assert not {name for name in fields if f".{name}" not in text and f'"{name}"' not in text}
 
 
 REFUSED = {

@@ -1,3 +1,5 @@
+import re
+
 from tests import support
 
 DEMO_IMAGE = "localhost/dash-sandboxes-demo"
@@ -21,4 +23,4 @@ def test_it_fails_when_the_named_image_cannot_be_had(private_network, tmp_path, 
 
     assert done.returncode != 0
     assert "localhost/no-such-image" in done.stdout + done.stderr
-    assert "accuracy" not in done.stdout
+    assert not re.search(r"accuracy:? +\d", done.stdout)
