@@ -234,7 +234,8 @@ def test_doctor_examines_a_node_on_which_no_sandbox_starts(tmp_path):
     code, found = doctor("slurm", env={"PATH": path})
     statuses = {check["name"]: check["status"] for check in found}
     assert code == 1
-    assert [statuses[name] for name in checks.NAMES[3:]] == ["fail", "ok", "warn", "skip", "skip"]
+    assert [statuses[name] for name in ("Job", "Latency", "Limits")] == ["fail", "ok", "warn"]
+    assert {statuses[engine] for engine in ("Apptainer", "Podman", "oci")} == {"skip"}
 
 
 def test_doctor_skips_what_needs_a_job_when_none_starts(monkeypatch):

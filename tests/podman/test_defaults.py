@@ -16,6 +16,7 @@ from dash_sandboxes._errors import EngineError, SandboxLostError, UnknownUserErr
 from dash_sandboxes._guest import GUEST_DIR
 from dash_sandboxes._runtime.loop import call
 from tests.podman.support import (
+    KIND,
     inspected,
     local,
     one_service,
@@ -148,6 +149,8 @@ async def test_an_idle_sample_takes_few_processes_and_shows_no_values(commands, 
     async with running(project) as sample:
         assert await sample.out("pwd") == "/workspace"
         created_by = " ".join(inspected(sample.container.name)["Config"]["CreateCommand"])
+    if "remote" in KIND:  # no socket can be handed to a server's container
+        processes = ["run", "exec", "rm"]
     assert subcommands(commands()[before:]) == processes
     assert ("--env=LINES" in created_by) == ("LINES" in values)
     assert "secret" not in created_by + "".join(commands())
@@ -161,7 +164,8 @@ async def test_a_working_dir_that_a_command_lacks_costs_two_more_processes(comma
     async with running(project) as sample:
         assert await sample.out("pwd") == "/new/dir"
         assert sample.container.id == inspected(sample.container.name)["Id"]
-    assert subcommands(commands()[before:]) == ["run", "cp", "start", "exec", "rm"]
+    asks_for_id = ["container"] if "remote" in KIND else []
+    assert subcommands(commands()[before:]) == ["run", "cp", "start", "exec", *asks_for_id, "rm"]
 
 
 async def test_a_numeric_user_gets_no_passwd_entry():

@@ -205,6 +205,7 @@ async def test_a_failure_names_its_line_and_no_argument(tmp_path):
 async def test_a_refusal_comes_before_the_base_image_is_sought(tmp_path, commands):
     with pytest.raises(ConfigError, match=r"Dockerfile:2: RUN: --security is refused"):
         await prepared(build_project(tmp_path, "FROM never/pulled\nRUN --security=insecure true"))
+    assert not {"pull", "build"} & set(subcommands(commands()))
     # A bundle may have brought the result, so that alone is looked for.
-    about_images = [each for each in commands() if each.startswith(("image", "pull", "build"))]
-    assert all(each.startswith("image inspect localhost/dash-sandboxes-") for each in about_images)
+    sought = [each.split()[-1] for each in commands() if each.startswith("image ")]
+    assert all(name.startswith("localhost/dash-sandboxes-") for name in sought)
