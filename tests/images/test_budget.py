@@ -177,6 +177,8 @@ def test_with_no_budget_nothing_is_removed_and_the_disk_is_not_filled(site, regi
     pairs = published(registry, 12, 6 * MIB)
     run = site.start_eval(site.task(pairs, seconds=600), "--max-samples=1")
     assert any(BUDGET in line for line in run.stdout)
+    # The warning counts pulls that are under way, and the interrupt would end those.
+    support.wait_until(lambda: len(site.names()) == len(registry.pulls))
     run.send_signal(signal.SIGINT)
     site.finish(run)
     assert 3 < len(site.names()) == len(registry.pulls) < 12
