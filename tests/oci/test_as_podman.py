@@ -1,31 +1,19 @@
 """It takes what the podman provider takes, to the same effect, or refuses a key by name."""
 
-import dataclasses
-import inspect
 import json
 import sys
-from pathlib import Path
 
 import pytest
 
 from dash_sandboxes import OciConfig, PodmanConfig, SyncSandbox, UnsupportedError
-from dash_sandboxes._core import health, startup
-from dash_sandboxes._engines import (
-    first_process,
-    host_files,
-    name_files,
-    oci,
-    refusals,
-    shared_volumes,
-    worker,
-)
+from dash_sandboxes._engines import first_process, name_files, oci, refusals, worker
 from dash_sandboxes._engines.podman import builds, image_store, limits, networks
-from dash_sandboxes._loading.dockerfiles import reading
-from dash_sandboxes._model import plan, project, reach, volumes
+from dash_sandboxes._model import project
 from dash_sandboxes.tools import SandboxToolCore
 from tests import support
 from tests.clusters.helpers import cli, compose, doctor
 from tests.hosts.hosts import open_host
+from tests.support.fields import FOR_THE_CALLER, unread_fields
 
 SLOW = pytest.mark.slow
 
@@ -47,27 +35,10 @@ def test_its_config_has_podmans_fields():
 
 
 def test_no_field_of_a_project_goes_unread():
-    own = [path for package in (oci, worker) for path in Path(package.__file__).parent.glob("*.py")]
-    shared = (
-        plan,
-        reach,
-        volumes,
-        host_files,
-        shared_volumes,
-        reading,
-        name_files,
-        refusals,
-        first_process,
-        startup,
-        health,
-    )
+    shared = (name_files, refusals, first_process)
     borrowed = (builds, image_store, limits, networks.sysctls_of)
-    text = "".join([*map(Path.read_text, own), *map(inspect.getsource, (*shared, *borrowed))])
-    classes = [each for each in vars(project).values() if dataclasses.is_dataclass(each)]
-    classes.remove(project.Gpus)  # it is refused as a whole
-    fields = {field.name for each in classes for field in dataclasses.fields(each)}
-    fields -= {"name_prefix", "warnings", "unenforced"}  # they are for the engine's caller
-    assert not {name for name in fields if f".{name}" not in text and f'"{name}"' not in text}
+    unread = unread_fields([oci, worker], [*shared, *borrowed], refused=[project.Gpus])
+    assert unread == FOR_THE_CALLER
 
 
 REFUSED = {

@@ -1,7 +1,5 @@
 """Each key of a service has its effect in a real container."""
 
-import dataclasses
-import inspect
 import json
 import os
 import re
@@ -11,13 +9,8 @@ from pathlib import Path
 import pytest
 import pytest_asyncio
 
-from dash_sandboxes._core import health, startup
-from dash_sandboxes._engines import host_files, shared_volumes
 from dash_sandboxes._engines import podman as engine_package
 from dash_sandboxes._errors import ConfigError, StartupError, UnsupportedError
-from dash_sandboxes._loading.dockerfiles import reading
-from dash_sandboxes._model import plan, reach, volumes
-from dash_sandboxes._model import project as _project
 from dash_sandboxes._model.project import Gpus, Limits, Mount, Secret
 from dash_sandboxes._runtime.loop import call
 from tests.podman.support import (
@@ -36,6 +29,7 @@ from tests.podman.support import (
     unique,
 )
 from tests.support import vm
+from tests.support.fields import FOR_THE_CALLER, unread_fields
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 
@@ -345,10 +339,4 @@ async def test_a_gpu_request_becomes_cdi_devices_or_fails():
 
 
 async def test_no_field_of_a_project_goes_unread():
-    sources = [path.read_text() for path in Path(engine_package.__file__).parent.glob("*.py")]
-    helpers = (plan, reach, volumes, host_files, shared_volumes, reading, startup, health)
-    text = "".join([*sources, *map(inspect.getsource, helpers)])
-    classes = [each for each in vars(_project).values() if dataclasses.is_dataclass(each)]
-    fields = {field.name for each in classes for field in dataclasses.fields(each)}
-    fields -= {"name_prefix", "warnings", "unenforced"}  # they are for the engine's caller
-    assert not {name for name in fields if f".{name}" not in text and f'"{name}"' not in text}
+    assert unread_fields([engine_package]) == FOR_THE_CALLER
