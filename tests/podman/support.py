@@ -24,6 +24,7 @@ from tests.support import vm
 
 # test_hosts.py runs these tests again on other kinds of Podman, and tests/oci many on `oci`.
 KIND = os.environ.get("DASH_TEST_PODMAN", "rootful" if os.geteuid() == 0 else "rootless")
+IS_REMOTE = "remote" in KIND
 CONFIG = OciConfig() if os.environ.get("DASH_TEST_PROVIDER") == "oci" else PodmanConfig()
 
 
@@ -119,7 +120,7 @@ def build_project(folder, dockerfile, **build):
 
 
 podman_only = pytest.mark.skipif(CONFIG.provider != "podman", reason="it looks at Podman itself")
-local = pytest.mark.skipif("remote" in KIND, reason="a server takes no settings from its client")
+local = pytest.mark.skipif(IS_REMOTE, reason="a server takes no settings from its client")
 rootful = pytest.mark.skipif("rootless" in KIND, reason="needs cgroups or networks of root's")
 # The virtual machine gives an ordinary user networks, and with a login session cgroups too.
 networked = pytest.mark.skipif("rootless" in KIND and not vm.SESSION, reason="needs networks")

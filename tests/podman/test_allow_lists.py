@@ -1,14 +1,11 @@
 """What is Podman's own about allow-lists. `test_hosts.py` runs it on each kind of Podman."""
 
-import os
-
 import pytest
 
 from dash_sandboxes import PodmanConfig, Sandbox, UnsupportedError
 from tests import support
-from tests.podman.support import compose, prepared
+from tests.podman.support import IS_REMOTE, compose, prepared
 
-IS_REMOTE = "remote" in os.environ.get("DASH_TEST_PODMAN", "")
 pytestmark = pytest.mark.usefixtures("private_network")
 
 

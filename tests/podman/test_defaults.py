@@ -16,7 +16,7 @@ from dash_sandboxes._errors import EngineError, SandboxLostError, UnknownUserErr
 from dash_sandboxes._guest import GUEST_DIR
 from dash_sandboxes._runtime.loop import call
 from tests.podman.support import (
-    KIND,
+    IS_REMOTE,
     inspected,
     local,
     one_service,
@@ -149,7 +149,7 @@ async def test_an_idle_sample_takes_few_processes_and_shows_no_values(commands, 
     async with running(project) as sample:
         assert await sample.out("pwd") == "/workspace"
         created_by = " ".join(inspected(sample.container.name)["Config"]["CreateCommand"])
-    if "remote" in KIND:  # no socket can be handed to a server's container
+    if IS_REMOTE:  # no socket can be handed to a server's container
         processes = ["run", "exec", "rm"]
     assert subcommands(commands()[before:]) == processes
     assert ("--env=LINES" in created_by) == ("LINES" in values)
@@ -164,7 +164,7 @@ async def test_a_working_dir_that_a_command_lacks_costs_two_more_processes(comma
     async with running(project) as sample:
         assert await sample.out("pwd") == "/new/dir"
         assert sample.container.id == inspected(sample.container.name)["Id"]
-    asks_for_id = ["container"] if "remote" in KIND else []
+    asks_for_id = ["container"] if IS_REMOTE else []
     assert subcommands(commands()[before:]) == ["run", "cp", "start", "exec", *asks_for_id, "rm"]
 
 

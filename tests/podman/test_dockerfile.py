@@ -14,6 +14,7 @@ from dash_sandboxes._model.project import Build, Secret
 from tests import support
 from tests.dockerfiles.cases import CASES, Case
 from tests.podman.support import (
+    IS_REMOTE,
     KIND,
     build_project,
     inspected,
@@ -56,14 +57,14 @@ async def test_dockers_result_or_a_refusal(name, tmp_path):
         secrets=(Secret(name="tok", file=str(context / "a.txt")),) * uses_secret,
     )
     refusal = case.refusal if podmans_version() < case.built_from else ""
-    if "remote" in KIND:
+    if IS_REMOTE:
         refusal = ON_A_SERVER.get(name, refusal)
         refusal = r"build\.secrets" if uses_secret and KIND == "remote-4" else refusal
     if refusal:
         with pytest.raises((ConfigError, UnsupportedError), match=refusal):
             await prepared(one_service(build=build))
         return
-    if name == "dockerenv" and "remote" in KIND:
+    if name == "dockerenv" and IS_REMOTE:
         pytest.skip("a container on a server has no such file")
     assert await built(one_service(build=build), case.script) == case.right
     config = inspected(tag)["Config"]
@@ -108,7 +109,7 @@ async def test_a_fresh_copy_of_the_context_meets_podmans_cache(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.skipif("remote" in KIND, reason="triggers are refused there")
+@pytest.mark.skipif(IS_REMOTE, reason="triggers are refused there")
 async def test_a_file_that_only_a_trigger_reads_is_built_again(tmp_path):
     base = f"localhost/{unique()}"
     await prepared(build_project(tmp_path, "FROM BUSYBOX\nONBUILD COPY f /", tags=(base,)))

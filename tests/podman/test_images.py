@@ -11,6 +11,7 @@ from dash_sandboxes._model import image_names
 from dash_sandboxes._model.project import Build, Project, Secret, Service
 from tests import support
 from tests.podman.support import (
+    IS_REMOTE,
     KIND,
     build_project,
     inspected,
@@ -203,7 +204,7 @@ async def test_a_build_runs_once_with_dockers_format_and_every_option(tmp_path, 
         assert await sample.out("cat /tmp/argv") == "tail -f /dev/null"
         await sample.out("test -s /shell -a -e /tmp/checked")
     assert inspected(tag)["Labels"]["made"] == "here"
-    assert subcommands(commands()).count("build") == 1 + ("remote" in KIND)  # its triggers
+    assert subcommands(commands()).count("build") == 1 + IS_REMOTE  # its triggers
     assert "secret token" not in "".join(commands())
 
 
