@@ -15,7 +15,7 @@ _NAMES = {
     ),
     "._model.engine": ("Stats",),
     "._model.images": ("Snapshot",),
-    "._model.record": ("Connection", "SandboxRecord"),
+    "._model.record": ("Change", "Connection", "SandboxRecord", "ServiceRecord"),
     "._errors": (
         "CommandTimeoutError",
         "ConfigError",
@@ -76,8 +76,10 @@ if TYPE_CHECKING:
     from ._model.configs import SlurmConfig as SlurmConfig
     from ._model.engine import Stats as Stats
     from ._model.images import Snapshot as Snapshot
+    from ._model.record import Change as Change
     from ._model.record import Connection as Connection
     from ._model.record import SandboxRecord as SandboxRecord
+    from ._model.record import ServiceRecord as ServiceRecord
     from ._model.session import ExecResult as ExecResult
     from ._model.session import FileInfo as FileInfo
 else:

@@ -20,7 +20,7 @@ PACKAGE = ROOT / "src" / "dash_sandboxes"
 NAMES = {
     "dash_sandboxes": """
         Sandbox SyncSandbox Process SyncProcess ExecResult FileInfo Snapshot Stats
-        Connection SandboxRecord
+        Change Connection SandboxRecord ServiceRecord
         ApptainerConfig BridgeConfig OciConfig PodmanConfig SlurmConfig OutsideEndpoint
         ApptainerSandboxEnvironment BridgeSandboxEnvironment PodmanSandboxEnvironment
         OciSandboxEnvironment SlurmSandboxEnvironment podman
@@ -88,6 +88,7 @@ SANDBOX = {
     "stats()",
     "set_allowed_hosts(hosts)",
     "record()",
+    "changes()",
     "resolve_outside_endpoint(url)",
 }
 PROCESS = {"returncode", "write(data)", "close_stdin()", "kill(signal=9)", "wait(timeout=None)"}
@@ -105,7 +106,12 @@ MEMBERS = {
     dash_sandboxes.FileInfo: {"name", "kind", "is_dir", "size", "mode", "mtime"},
     dash_sandboxes.Snapshot: {"name", "image", "created"},
     dash_sandboxes.Stats: {"memory_bytes", "memory_limit_bytes", "cpu_seconds", "pids"},
-    dash_sandboxes.SandboxRecord: {"name", "connections", "connections_truncated"},
+    dash_sandboxes.SandboxRecord: {"name", "services", "connections", "connections_truncated"},
+    dash_sandboxes.ServiceRecord: {
+        *("image", "image_digest", "peak_memory_bytes", "cpu_seconds", "oom_kills", "disk_bytes"),
+        *("memory_limit_bytes", "disk_limit_bytes", "limits_met"),
+    },
+    dash_sandboxes.Change: {"path", "kind"},
     dash_sandboxes.Connection: {
         *("service", "host", "port", "allowed"),
         *("count", "failed", "bytes_sent", "bytes_received"),

@@ -34,7 +34,7 @@ from .._model.images import Image, Snapshot
 from .._model.plan import ContainerSpec, Plan
 from .._model.project import Project
 from .._model.reach import reaches
-from .._model.record import SandboxRecord
+from .._model.record import Change, SandboxRecord
 from .._runtime.logs import logger, warn_once
 from .._runtime.redact import hiding
 from .._runtime.tasks import Tasks, finish_all, shielded
@@ -179,6 +179,9 @@ class DeployedSandbox(RunningSandbox):
         if gateway := self._deployment and self._deployment.gateway:
             return await gateway.record()
         return SandboxRecord(name=self.identity.name, connections=())
+
+    async def changes(self, service: str) -> list[Change]:
+        raise lacks(self.config.provider, "changes")
 
     async def forks(self, count: int) -> list[Self]:
         """The first is a copy of this one, and the others of the first, so we pause only once."""

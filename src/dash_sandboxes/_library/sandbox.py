@@ -18,7 +18,7 @@ from .._model.arguments import SandboxPath, as_bytes, as_limit, make_command, sa
 from .._model.configs import BridgeConfig, ContainerConfig, PodmanConfig
 from .._model.engine import Measurable, Stats
 from .._model.images import Snapshot
-from .._model.record import SandboxRecord
+from .._model.record import Change, SandboxRecord
 from .._model.session import DEFAULT_OUTPUT_LIMIT, ExecResult, FileInfo, Session
 from .._runtime.loop import call, clean_up
 from .._runtime.memory import SURELY_FITS, free_memory
@@ -244,8 +244,12 @@ class Sandbox:
         await call(self._running.set_allowed_hosts(hosts))
 
     async def record(self) -> SandboxRecord:
-        """What all its services have reached and been refused. It can be read after `stop` too."""
+        """What its services have used, reached and been refused. It can be read after `stop`."""
         return await call(self._running.record())
+
+    async def changes(self) -> list[Change]:
+        """Where this service's files and volumes differ from its image, as the host sees them."""
+        return await call(self._deployed("changes").changes(self._service))
 
     def resolve_outside_endpoint(self, url: str) -> str:
         """How the sandbox writes a URL on one of its config's `endpoints`."""

@@ -52,6 +52,7 @@ class SyncSandbox(Blocking[Sandbox]):
     stats = blocking(Sandbox.stats)
     set_allowed_hosts = blocking(Sandbox.set_allowed_hosts)
     record = blocking(Sandbox.record)
+    changes = blocking(Sandbox.changes)
 
     if TYPE_CHECKING:  # overloads do not pass through `blocking`
 
