@@ -87,6 +87,7 @@ class Unremarkable:
 
     spec = ContainerSpec(service(), Image())
     machine = Machine("amd64")
+    observer = None
 
     async def raise_if_host_failed(self, *, signalled=False):
         pass

@@ -4,13 +4,13 @@ import dataclasses
 import inspect
 from pathlib import Path
 
-from dash_sandboxes._core import health, startup
+from dash_sandboxes._core import health, meter, startup
 from dash_sandboxes._engines import host_files, shared_volumes
 from dash_sandboxes._loading.dockerfiles import reading
 from dash_sandboxes._model import plan, project, reach, volumes
 
 FOR_THE_CALLER = {"name_prefix", "warnings", "unenforced"}
-_SHARED = (plan, reach, volumes, host_files, shared_volumes, reading, startup, health)
+_SHARED = (plan, reach, volumes, host_files, shared_volumes, reading, startup, health, meter)
 
 
 def unread_fields(packages, helpers=(), refused=()):

@@ -15,6 +15,7 @@ from .._model.evidence import EndpointUse, Inside, Room
 from .._runtime.logs import logger
 from .._runtime.redact import hiding, printable_lines, redact
 from . import runnable, verdicts
+from .meter import Meter
 from .store import StoreUse
 
 _LOG_LINES = 30
@@ -48,6 +49,7 @@ class Blame:
         secrets: Sequence[tuple[str, str]],
         store: StoreUse | None = None,
         services: Sequence["Blame"] = (),
+        meter: Meter | None = None,
     ) -> None:
         """`services` are all those of its sandbox: a command may fail for the loss of any."""
         self.container_died = False
@@ -55,6 +57,7 @@ class Blame:
         self._secrets = secrets
         self._store = store or StoreUse()
         self._services = services
+        self._meter = meter
         self._host_fault: EngineError | None = None
         self._served: set[str | None] = set()
         self._at_first = self._before = Inside()
@@ -68,7 +71,19 @@ class Blame:
         self._checking = asyncio.Lock()
         self._is_unproven = runnable.is_foreign(container)
 
+    async def settled(self) -> None:
+        """Wait until it is known how it ended, if a guest has just been lost."""
+        async with self._checking:
+            pass
+
+    @property
+    def _stopped_by_us(self) -> SandboxError | None:
+        """It then looks like the host's doing, and is not."""
+        return self._meter.why_stopped if self._meter else None
+
     async def before_launch(self) -> None:
+        if error := self._stopped_by_us:
+            raise error
         self._blocked = None
         self._before = await self._container.look_inside()
         if not self._served:
@@ -91,10 +106,14 @@ class Blame:
         """A service may die with no call to tell of it, and its evidence belongs in the log."""
         self._host_fault = self._host_fault or fault
         self._has_lost_a_guest = True
-        if self._checking.locked():
+        if self._stopped_by_us:
+            self.container_died = True
+        if self._checking.locked() or self._stopped_by_us:
             return
         async with self._checking:
             with hiding(self._secrets), contextlib.suppress(SandboxError):
+                if self._meter:  # its cgroup is about to go
+                    await self._meter.look()
                 await asyncio.sleep(_SETTLE_SECONDS)
                 state = await self._container.state()
                 self.container_died = not state.running
@@ -118,6 +137,12 @@ class Blame:
         self._last_call_began = ending.began
         if ending.failed or time.monotonic() > self._next_look_at:
             await self._look_at_host(signalled=ending.signalled)
+            if self._meter and ending.is_command:
+                await self._meter.look()
+        if self._meter and ending.may_write:
+            await self._meter.check_disk()
+        if error := self._stopped_by_us:
+            raise error
         self._last_call_ended = time.monotonic()
         for other in self._services:
             if other is not self:
@@ -181,6 +206,12 @@ class Blame:
             )
 
     async def _verdict(self, loss: Loss, state: ContainerState, **known: Any) -> SandboxError:
+        if error := self._stopped_by_us:
+            self.container_died = True
+            return error
+        if self._meter:
+            self._meter.note(state)
+            await self._meter.look()
         now = await self._container.look_inside()
         killed_inside = known["has_greeted"] and loss.direct
         evidence = verdicts.Evidence(

@@ -12,7 +12,7 @@ from .._engines import open_engine
 from .._engines.buildable import require_buildable
 from .._engines.engine import Engine
 from .._engines.shelves import lone_claim
-from .._errors import SandboxError, UnsupportedError, host_errors
+from .._errors import UnsupportedError, host_errors
 from .._images import budget
 from .._images.claim import Claim
 from .._images.orders import Order
@@ -34,7 +34,7 @@ from .._model.images import Image, Snapshot
 from .._model.plan import ContainerSpec, Plan
 from .._model.project import Project
 from .._model.reach import reaches
-from .._model.record import Change, SandboxRecord
+from .._model.record import Change, SandboxRecord, ServiceRecord
 from .._runtime.logs import logger, warn_once
 from .._runtime.redact import hiding
 from .._runtime.tasks import Tasks, finish_all, shielded
@@ -42,8 +42,6 @@ from .blame import Blame
 from .fetching import needs_of
 from .sandbox import RunningSandbox, StartedService, unique_name
 from .startup import start_services
-
-_LAST_RECORD_SECONDS = 5.0
 
 
 async def check(resolved: Resolved, build: BuildMode) -> tuple[Engine[Any], Project]:
@@ -99,7 +97,7 @@ class DeployedSandbox(RunningSandbox):
         self._claim: Claim | None = None
         self._deployment: Deployment | None = None
         self._allowed_hosts = resolved.project.allow_hosts
-        self._last_record: SandboxRecord | None = None
+        self._first_digests: dict[str, str | None] = {}
         self._pausing = asyncio.Lock()
         self._forked_services: Sequence[str] = ()
 
@@ -167,21 +165,30 @@ class DeployedSandbox(RunningSandbox):
             unseen.add("filtered")
         return not reaches(self.resolved.project) & unseen
 
-    async def record(self) -> SandboxRecord:
-        if self._state == "stopped" and self._last_record:
-            return self._last_record
-        self.service(self.default)
-        return await self._record()
-
-    async def _record(self) -> SandboxRecord:
+    async def _connections(self) -> SandboxRecord:
         if not self._is_watched:
             return SandboxRecord(name=self.identity.name)
         if gateway := self._deployment and self._deployment.gateway:
             return await gateway.record()
         return SandboxRecord(name=self.identity.name, connections=())
 
+    def _record_of(self, service: str) -> ServiceRecord:
+        """An engine may run it on a copy of the task's image, or on one that a fork has saved."""
+        record, image = super()._record_of(service), self.resolved.project.services[service].image
+        digest = self._first_digests.get(service, record.image_digest)
+        return replace(record, image=image, image_digest=digest)
+
     async def changes(self, service: str) -> list[Change]:
-        raise lacks(self.config.provider, "changes")
+        container = self.service(service).container
+        if not (container and container.observer):
+            raise UnsupportedError(
+                "A remote Podman does not let us read a sandbox's layer.",
+                remedy="Run on the server, without CONTAINER_HOST.",
+            )
+        with hiding(self._secrets), host_errors("compare the sandbox with its image"):
+            found = await container.observer.changes()
+        await container.raise_if_host_failed()  # files that it deleted would pass for the agent's
+        return found
 
     async def forks(self, count: int) -> list[Self]:
         """The first is a copy of this one, and the others of the first, so we pause only once."""
@@ -215,6 +222,8 @@ class DeployedSandbox(RunningSandbox):
         assert source._deployment
         assert source._claim
         self.planned, self._forked_services = source.planned, services
+        digests = {name: meter.record().image_digest for name, meter in source._meters.items()}
+        self._first_digests = digests | source._first_digests
         with hiding(self._secrets), host_errors("copy the sandbox"):
             self._claim = await source._claim.copy()
             self._deployment = await source._deployment.fork(self.identity, services)
@@ -238,9 +247,9 @@ class DeployedSandbox(RunningSandbox):
         return await start_services(project, self._deployment, self._serve, logger.info)
 
     def _serve(self, container: Container) -> tuple[GuestSession, Blame]:
-        is_default = container.spec.service.name == self.default
-        offered = self.resolved.config.endpoints if is_default else ()
-        return self._connect(container, endpoints.tunnels(offered))
+        service = container.spec.service.name
+        offered = self.resolved.config.endpoints if service == self.default else ()
+        return self._connect(container, endpoints.tunnels(offered), service)
 
     def _close_order(self) -> None:
         if self._order:
@@ -249,10 +258,6 @@ class DeployedSandbox(RunningSandbox):
 
     async def _give_up(self, *, keep: bool) -> None:
         self._close_order()
-        if self._deployment:
-            with contextlib.suppress(SandboxError, TimeoutError):
-                async with asyncio.timeout(_LAST_RECORD_SECONDS):
-                    self._last_record = await self._record()
         try:
             if self._deployment:
                 await (self._deployment.keep() if keep else self._deployment.remove())

@@ -20,8 +20,9 @@ if TYPE_CHECKING:
     from .._model.project import Project
     from .engine import Bundling, Engine
 
+_SHARED = ("observing", "worker")
 ENGINES = tuple(
-    each.name for each in pkgutil.iter_modules(__path__) if each.ispkg and each.name != "worker"
+    each.name for each in pkgutil.iter_modules(__path__) if each.ispkg and each.name not in _SHARED
 )
 
 

@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 from .._model.engine import Stats
+from .._model.evidence import Usage
 from .._model.project import Limits
 from .._runtime.paths import read_if_there
 
@@ -18,22 +19,40 @@ class Cgroup:
     """A container that has none counts nothing."""
 
     def __init__(self, container_id: str, pid: int) -> None:
-        self._folders = []
+        # By controller. Version 2 has them all under the empty name.
+        self._folders: dict[str, Path] = {}
         for line in read_if_there(f"/proc/{pid}/cgroup").splitlines():
             _, controller, path = line.split(":", 2)
             # The limits are on the cgroup named for the container; crun puts processes below it.
             above, found, rest = path.rpartition(container_id)
             if found:
                 own = above + found + rest.partition("/")[0]
-                self._folders.append(CGROUPS / controller / own.lstrip("/"))
+                folder = CGROUPS / controller / own.lstrip("/")
+                self._folders |= dict.fromkeys(controller.split(","), folder)
 
     def exists(self) -> bool:
-        return any(folder.exists() for folder in self._folders)
+        return any(folder.exists() for folder in self._folders.values())
 
     def limit_events(self) -> tuple[int, int]:
         """How many processes have been killed for memory, and how many were refused a pid."""
-        memory = self._counts("memory.events", "memory.oom_control")
-        return memory.get("oom_kill", 0), self._counts("pids.events").get("max", 0)
+        return self._oom_kills() or 0, self._pids_refused() or 0
+
+    def usage(self) -> Usage:
+        """Version 2 has no peak before Linux 5.19."""
+        peak = self._number("memory.peak", "memory.max_usage_in_bytes")
+        return Usage(peak, self._cpu_seconds(), self._oom_kills(), self._pids_refused())
+
+    def _oom_kills(self) -> int | None:
+        return self._counts("memory.events", "memory.oom_control").get("oom_kill")
+
+    def _pids_refused(self) -> int | None:
+        return self._counts("pids.events").get("max")
+
+    def _cpu_seconds(self) -> float | None:
+        if (nanoseconds := self._number("cpuacct.usage")) is not None:
+            return nanoseconds / 1e9
+        microseconds = self._counts("cpu.stat").get("usage_usec")
+        return None if microseconds is None else microseconds / 1e6
 
     def memory_held(self) -> int:
         """Without cached files, which the kernel would drop to make room."""
@@ -42,19 +61,20 @@ class Cgroup:
         return sum(counts.get(name, 0) for name in names)
 
     def stats(self, limits: Limits) -> Stats:
-        microseconds = self._counts("cpu.stat").get("usage_usec")
         return Stats(
-            memory_bytes=self._number("memory.current", "memory.usage_in_bytes"),
+            memory_bytes=self._number("memory.current", "memory.usage_in_bytes") or 0,
             memory_limit_bytes=limits.memory,
-            cpu_seconds=microseconds / 1e6 if microseconds else self._number("cpuacct.usage") / 1e9,
-            pids=self._number("pids.current"),
+            cpu_seconds=self._cpu_seconds() or 0,
+            pids=self._number("pids.current") or 0,
         )
 
     def _read(self, *files: str) -> str:
-        return "".join(read_if_there(folder / file) for folder in self._folders for file in files)
+        """They all belong to one controller."""
+        folder = self._folders.get(files[0].partition(".")[0]) or self._folders.get("")
+        return "".join(read_if_there(folder / file) for file in files) if folder else ""
 
-    def _number(self, *files: str) -> int:
-        return int(next(iter(self._read(*files).split()), 0))
+    def _number(self, *files: str) -> int | None:
+        return next(map(int, self._read(*files).split()), None)
 
     def _counts(self, *files: str) -> dict[str, int]:
         return _counts_in(self._read(*files))

@@ -21,7 +21,7 @@ def argv_of(spec: ContainerSpec[Image]) -> tuple[str, ...]:
 
 def is_our_init(spec: ContainerSpec[Image]) -> bool:
     """As PID 1."""
-    return bool(spec.service.init or not spec.argv) and spec.service.pid in (None, "private")
+    return bool(spec.service.init or not spec.argv) and spec.has_own_pids
 
 
 def exit_code(spec: ContainerSpec[Image], code: int) -> int:

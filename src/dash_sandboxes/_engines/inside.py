@@ -35,8 +35,8 @@ def look(pid: int, engine_folders: Sequence[str] = ()) -> Inside:
             unsound.add(path)
     if not stat.S_ISCHR(_mode(root, "/dev/null")):
         unsound.add("/dev/null")
-    processes = _processes(root / "proc")
-    states = {pid: state for pid, (_, state) in processes.items()}
+    running = processes(root / "proc")
+    states = {pid: fields[0] for pid, (_, fields) in running.items()}
     return Inside(
         unsound=frozenset(unsound),
         blocking=frozenset(blocking),
@@ -45,7 +45,7 @@ def look(pid: int, engine_folders: Sequence[str] = ()) -> Inside:
         groups=names["/etc/group"],
         pids=frozenset(n for n, state in states.items() if state != "Z"),
         stopped_pids=frozenset(n for n, state in states.items() if state in ("T", "t")),
-        sleeping_programs=frozenset(name for name, state in processes.values() if state == "S"),
+        sleeping_programs=frozenset(name for name, fields in running.values() if fields[0] == "S"),
         room=_room(root),
     )
 
@@ -108,10 +108,14 @@ def _room(root: Path) -> Room | None:
     return None
 
 
-def _processes(proc: Path) -> dict[int, tuple[str, str]]:
-    """Each one's name, which may hold anything, and its state, by pid."""
+def processes(proc: Path) -> dict[int, tuple[str, list[str]]]:
+    """Each one's name, which may hold anything, and the fields after it in its `stat`, by pid."""
     with contextlib.suppress(OSError):
-        pids = [int(entry.name) for entry in proc.iterdir() if entry.name.isdigit()]
+        pids = sorted(int(entry.name) for entry in proc.iterdir() if entry.name.isdigit())
         lines = {pid: read_if_there(proc / f"{pid}/stat").rpartition(") ") for pid in pids}
-        return {pid: (head.partition("(")[2], rest[:1]) for pid, (head, _, rest) in lines.items()}
+        return {
+            pid: (head.partition("(")[2], rest.split())
+            for pid, (head, found, rest) in lines.items()
+            if found
+        }
     return {}

@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Literal, overload
 
+from inspect_ai.log import transcript
 from inspect_ai.util import (
     ExecResult,
     OutputLimitExceededError,
@@ -19,6 +20,7 @@ from inspect_ai.util import (
 
 from .._errors import OutputLimitError
 from .._model.arguments import sandbox_path
+from .._model.record import EVENT_SOURCE, as_stored
 from .._runtime.loop import call, clean_up
 from .failures import as_inspect_expects
 
@@ -26,7 +28,7 @@ if TYPE_CHECKING:
     from .._core.pool import Pool
     from .._core.sandbox import RunningSandbox
     from .._library import Sandbox
-    from .._model.record import SandboxRecord
+    from .._model.record import Change, SandboxRecord
     from .run import EvalRun
 
 
@@ -73,7 +75,12 @@ class Environment(SandboxEnvironment):
         ours = [each.as_type(cls) for each in environments.values()]
         for running, pool in {each._running: each._pool for each in ours}.items():
             if pool:
-                await clean_up(pool.release(running))
+                try:
+                    if record := await clean_up(running.last_record()):
+                        data = as_stored(running.without_secrets(record))
+                        transcript().info(data, source=EVENT_SOURCE)
+                finally:
+                    await clean_up(pool.release(running))
 
     async def exec(
         self,
@@ -141,8 +148,12 @@ class Environment(SandboxEnvironment):
         await (await self._started()).set_allowed_hosts(hosts)
 
     async def record(self) -> SandboxRecord:
-        """What the sample's services have reached and been refused."""
+        """What the sample's services have used, reached and been refused."""
         return await (await self._started()).record()
+
+    async def changes(self) -> list[Change]:
+        """Where this service's files and volumes differ from its image, as the host sees them."""
+        return await (await self._started()).changes()
 
     def default_polling_interval(self) -> float:
         return 0.2

@@ -138,6 +138,8 @@ def with_overrides(project: Project, config: ContainerConfig) -> Project:
         service = replace(service, network_mode=config.network, networks={})
     if config.memory:
         service = replace(service, limits=replace(service.limits, memory=parse_size(config.memory)))
+    if config.disk:
+        service = replace(service, limits=replace(service.limits, disk=parse_size(config.disk)))
     if config.cpus:
         limits = replace(service.limits, cpus=config.cpus, cpu_period=None, cpu_quota=None)
         service = replace(service, limits=limits)

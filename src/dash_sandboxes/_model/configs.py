@@ -146,6 +146,7 @@ class ContainerConfig(BaseConfig):
     working_dir: Annotated[HostPath, Field(pattern="^/")] | None = None
     endpoints: tuple[OutsideEndpoint, ...] = ()
     allow_hosts: Hosts | None = None
+    disk: Size | None = None
 
     @pydantic.model_validator(mode="after")
     def _refuse_list_with_nothing_to_filter(self) -> Self:

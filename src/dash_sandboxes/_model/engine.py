@@ -9,10 +9,10 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol, runtime_checkable
 
-from .evidence import Inside, Machine
+from .evidence import Inside, Machine, Usage
 from .images import Image, Snapshot
 from .plan import ContainerSpec
-from .record import SandboxRecord
+from .record import Change, SandboxRecord
 
 # "auto" builds each `build` once a process; "force" without the cache; "never" is prebuilt.
 BuildMode = Literal["auto", "force", "never"]
@@ -92,6 +92,21 @@ class Stats:
     pids: int
 
 
+class Observer(Protocol):
+    """What a container's own host sees of it. It goes on answering when the container has died."""
+
+    async def usage(self) -> Usage:
+        """Asked after calls, so start no process."""
+
+    async def disk_bytes(self) -> int | None:
+        """Of its writable layer, without its volumes."""
+
+    async def disk_past(self, limit: int, *, wait: bool) -> int | None:
+        """Those bytes, if they are more than `limit`; with `wait`, once they are. It is cheap."""
+
+    async def changes(self) -> list[Change]: ...
+
+
 class Container(Protocol):
     """One started service."""
 
@@ -105,6 +120,10 @@ class Container(Protocol):
 
     @property
     def spec(self) -> ContainerSpec[Image]: ...
+
+    @property
+    def observer(self) -> Observer | None:
+        """None if no program of ours runs on its host."""
 
     async def open_stream(self, user: str | None, *, stdio: bool = False) -> Stream:
         """Launch a guest in "/" and return at once; the session waits for its greeting.
@@ -126,6 +145,9 @@ class Container(Protocol):
 
     async def wait(self) -> int:
         """Wait for the main process to exit, and give its code."""
+
+    async def kill(self) -> None:
+        """End all its processes, whatever its `restart` policy, and leave its files."""
 
     async def logs(self) -> str:
         """The end of what the main process printed, in whole lines. The core hides secrets."""

@@ -49,6 +49,15 @@ class Inside:
     room: Room | None = None
 
 
+class Usage(NamedTuple):
+    """Of a container, since it was first started. None for what its host cannot measure."""
+
+    peak_memory_bytes: int | None = None
+    cpu_seconds: float | None = None
+    oom_kills: int | None = None
+    pids_refused: int | None = None
+
+
 @dataclass(frozen=True, kw_only=True)
 class FailedConnection:
     """To an outside endpoint. The counts are of the sandbox's other connections to it then."""

@@ -16,6 +16,7 @@ class Image:
     """An engine adds what else it needs to know. `id` is what it finds this very image by."""
 
     id: str = ""
+    digest: str = ""  # of its config, which Docker and Podman show as its id
     architecture: str = ""
     entrypoint: tuple[str, ...] = ()
     command: tuple[str, ...] = ()

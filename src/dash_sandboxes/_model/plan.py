@@ -81,6 +81,10 @@ class ContainerSpec(Generic[AnyImage]):
         return added if "ALL" in dropped else (DOCKER_CAPABILITIES - dropped) | added
 
     @property
+    def has_own_pids(self) -> bool:
+        return self.service.pid in (None, "private")
+
+    @property
     def shm_size(self) -> int | None:
         has_its_own = self.service.ipc in (None, "private", "shareable")
         return (self.service.shm_size or _SHM_SIZE) if has_its_own else None

@@ -112,6 +112,7 @@ class Limits:
     cpu_quota: int | None = None  # microseconds
     cpuset: str | None = None
     pids: int | None = None  # -1 is unlimited
+    disk: int | None = None  # the core keeps it, on every engine
 
 
 @dataclass(frozen=True, kw_only=True)

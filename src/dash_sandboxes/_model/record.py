@@ -1,5 +1,6 @@
 """What is known of what happened in a sandbox."""
 
+import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
@@ -62,7 +63,8 @@ class Change:
 
 
 def as_stored(record: SandboxRecord) -> dict[str, Any]:
-    return {"format_version": FORMAT_VERSION, **asdict(record)}
+    """In JSON's own types."""
+    return {"format_version": FORMAT_VERSION, **json.loads(json.dumps(asdict(record)))}
 
 
 def record_from(fields: Mapping[str, Any]) -> SandboxRecord:

@@ -47,6 +47,15 @@ def name_volumes(project: Project, images: Mapping[str, Image]) -> Named:
     return Named(replace(project, services=services, volumes=volumes), origins)
 
 
+def own_volumes(project: Project, service: str) -> dict[str, str]:
+    """By target, the keys of those that go with the sample. Its volumes have been named."""
+    return {
+        _plain(mount.target): mount.source
+        for mount in project.services[service].mounts
+        if mount.type == "volume" and mount.source and project.volumes[mount.source].is_own_folder
+    }
+
+
 def as_filled(project: Project, keys: Collection[str]) -> Project:
     """For a fork: a copy that is empty was emptied, and must not get the image's files again."""
 

@@ -149,7 +149,8 @@ async def _unpack(source: Source, work: Path, scratch: Path, claim: Claim) -> st
     if address.startswith(_OCI_TRANSPORTS):
         digest, config = _config_in_layout(layout_in(work), source)
         settings, architecture = config.get("config") or {}, config.get("architecture") or ""
-        write_record(rootfs.parent, settings, await _restore_owners(rootfs), architecture)
+        owners_lost = await _restore_owners(rootfs)
+        write_record(rootfs.parent, settings, owners_lost, architecture, f"sha256:{digest}")
         return digest
     # A SIF from a library or an ORAS registry was downloaded to the cache.
     files = [Path(address)] if source.kind == "path" else (work / "layers").rglob("*")

@@ -126,6 +126,7 @@ class _Deployment:
             # Only now, since it notes which folders its layers are.
             instance = self._instances[name] = Instance(name, folder, spec, self.gateway)
             await self._launch(instance, spec.service, setup)
+            instance.observe(*self._volumes.own(spec, volumes), is_fork=self._volumes.are_forked)
             if setup.why_fuse and (init := instance.init):
                 file_systems.require_fuse(read_if_there(f"/proc/{init.pid}/mounts"), setup.why_fuse)
             if spec.service.gpus:

@@ -54,6 +54,7 @@ class UnpackedImage(Image):
             rootfs=entry / "rootfs",
             owners_lost=record["owners_lost"],
             architecture=record.get("architecture", ""),
+            digest=record.get("digest", ""),
         )
 
     def has_folder(self, path: str) -> bool:
@@ -66,8 +67,12 @@ class UnpackedImage(Image):
 
 
 def write_record(
-    entry: Path, settings: Mapping[str, Any] | None, owners_lost: str | None, architecture: str = ""
+    entry: Path,
+    settings: Mapping[str, Any] | None,
+    owners_lost: str | None,
+    architecture: str = "",
+    digest: str = "",
 ) -> None:
     record = {"format": FORMAT, "settings": settings, "owners_lost": owners_lost}
-    record |= {"ids": repr(subordinate_ids()), "architecture": architecture}
+    record |= {"ids": repr(subordinate_ids()), "architecture": architecture, "digest": digest}
     (entry / _RECORD).write_text(json.dumps(record))

@@ -2,10 +2,12 @@
 
 import asyncio
 import contextlib
+import functools
 import itertools
 import os
 import re
 import signal
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import psutil
@@ -23,8 +25,9 @@ from ..._runtime.tasks import Tasks, shielded
 from .. import inside, pausing, restarting
 from ..host_processes import is_running
 from ..layers import Layers
+from ..observing import Files, HostObserver
 from ..worker.client import Gateway
-from . import namespace, removal
+from . import as_root, namespace, removal
 from .commands import InstanceCommands, Setup
 from .first_process import FirstProcess
 from .image import UnpackedImage
@@ -51,7 +54,8 @@ class Instance:
         self._main: Child | None = None
         self.machine = Machine(os.uname().machine)
         self._layers = Layers(name, image=[spec.image.rootfs], own=[folder / "layer" / "upper"])
-        self._main_ended_first = self._is_restarting = False
+        self._main_ended_first = self._is_restarting = self._was_killed = False
+        self.observer: HostObserver | None = None
         self._stream_numbers = itertools.count()
 
     @property
@@ -91,6 +95,28 @@ class Instance:
             )
             result = await shielded(starting)
         return Result(result.returncode, "", end_of_log(log))
+
+    def observe(
+        self, volumes: Mapping[str, Path], in_layer: Sequence[str], *, is_fork: bool
+    ) -> None:
+        """Once it has been launched."""
+        image = self.spec.image.rootfs
+        files = Files(
+            spec=self.spec,
+            own=self._folder / "layer" / "upper",
+            below=[image],
+            image=[image],
+            volumes=volumes,
+            volumes_in_layer=in_layer,
+            is_fork=is_fork,
+            as_root=functools.partial(
+                as_root.run_job, "read", self._folder, str(image), timeout=None, ends_with_us=True
+            ),
+        )
+        self.observer = HostObserver(self.id, self._first_pid, files, has_own_pids=True)
+
+    def _first_pid(self) -> int | None:
+        return self.init.pid if self.init and self.init.is_alive() else None
 
     async def start_service(self, tasks: Tasks) -> None:
         spec = self.spec
@@ -141,6 +167,8 @@ class Instance:
 
     async def _start_again(self) -> bool:
         """On the same files."""
+        if self._was_killed:
+            return False
         self._is_restarting = True
         if said := await self.launch(self._setup):
             logger.warning("%s could not restart: %s", self.name, printable_lines(said))
@@ -215,12 +243,16 @@ class Instance:
             await asyncio.sleep(0.5)
         return 137
 
+    async def kill(self) -> None:
+        self._was_killed = True
+        await removal.stop(self.name, self.known_init)
+
     async def stats(self) -> Stats | None:
         """The core adds up its processes."""
         return None
 
     def paused(self) -> contextlib.AbstractAsyncContextManager[None]:
-        return pausing.stopped(self.init.pid if self.init and self.init.is_alive() else None)
+        return pausing.stopped(self._first_pid())
 
     async def logs(self) -> str:
         return end_of_log(self._folder / "log")

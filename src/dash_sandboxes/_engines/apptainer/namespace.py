@@ -120,6 +120,11 @@ def _copy(folder: Path, source: str, *command: str) -> None:
     os.execvp(command[0], [*command, source, str(folder)])
 
 
+def _read(folder: Path, image: str, *command: str) -> None:
+    """`command` reads both."""
+    os.execvp(command[0], command)
+
+
 def _fill(folder: Path, rootfs: str, target: str) -> None:
     with _rooted_at(rootfs):
         real = Path(target).resolve()
@@ -153,6 +158,7 @@ def _owner_in(note: bytes) -> tuple[int, int]:
 _JOBS: dict[str, Callable[..., None]] = {
     "run": _run,
     "copy": _copy,
+    "read": _read,
     "fill": _fill,
     "delete": _delete,
     "restore-owners": _restore_owners,

@@ -65,7 +65,8 @@ def can_set(variable: str) -> bool:
 def _problems(project: Project, service: Service) -> Iterator[str]:
     known = HONOURED | PARTLY_HONOURED | WITHOUT_EFFECT
     yield from _changed(service, Service(name=""), known)
-    yield from (f"limits.{name}" for name in _changed(service.limits, Limits(), LIMIT_FLAGS))
+    limits = _changed(service.limits, Limits(), {*LIMIT_FLAGS, "disk"})
+    yield from (f"limits.{name}" for name in limits)
     native = image_architecture(platform.machine())
     if image_architecture(service.platform or "") not in ("", native):
         yield f"platform: {service.platform} (this machine is {native})"

@@ -42,6 +42,16 @@ class Volumes:
                 binds.append(Bind(folder, mount.target, mount.read_only))
         return binds
 
+    def own(
+        self, spec: ContainerSpec[UnpackedImage], binds: list[Bind]
+    ) -> tuple[dict[str, Path], list[str]]:
+        """The folders of the sample's own by target, and the targets of those that have none."""
+        folders = {b.target: b.source for b in binds if b.source.is_relative_to(self.folder)}
+        mounted = {mount.target: mount.type for mount in spec.mounts}
+        targets = dict.fromkeys(spec.image.volumes, "volume") | mounted
+        bound = {bind.target for bind in binds}
+        return folders, [to for to, kind in targets.items() if kind == "volume" and to not in bound]
+
 
 async def _fill(folder: Path, mount: Mount, spec: ContainerSpec[UnpackedImage]) -> None:
     """As under Docker, a volume that is empty gets what the image has there, and its owner."""

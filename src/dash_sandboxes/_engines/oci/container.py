@@ -5,7 +5,7 @@ import contextlib
 import re
 import signal
 import socket
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -20,6 +20,7 @@ from ..._runtime.tasks import Tasks, shielded
 from .. import cgroups, first_process, inside, pausing, restarting
 from ..first_process import KILLED, FirstGuest
 from ..layers import Layers
+from ..observing import Files, HostObserver
 from ..podman.client.failures import as_it_joined, remedy_for
 from ..podman.image_store import ImageStore
 from ..worker.client import Gateway
@@ -62,20 +63,37 @@ class OciContainer:
         self._store, self._monitor, self._gateway = store, monitor, gateway
         self._has_cgroup = bool(store.host.controllers)
         self._runtime_state = blueprint.runtime.root / self.id
-        self._layers = Layers(name, image=[*map(Path, blueprint.layers)], own=[folder / "upper"])
+        self._image = [*map(Path, blueprint.layers)]
+        self._layers = Layers(name, image=self._image, own=[folder / "upper"])
         self._tasks, self._restarts = Tasks(), Tasks()
         self._first_guest: FirstGuest | None = None
         self._redraw, self._is_restarting = redraw, False
         self._restart_fault: SandboxError | None = None
         self._kills_outlived = (0, 0)
 
-    async def start(self) -> None:
+    async def start(self, volumes: Mapping[str, Path], *, is_fork: bool) -> None:
+        """`volumes` has the folders of the sample's own, by target."""
         if first_process.can_start_guest(self.spec):
             self._first_guest = FirstGuest()
             with self._first_guest.carrier as carrier:
                 await self._launch(carrier)
         else:
             await self._launch(None)
+        files = Files(
+            spec=self.spec,
+            own=self.folder / "upper",
+            below=self._image,
+            image=self._image,
+            volumes=volumes,
+            is_fork=is_fork,
+            as_root=self._monitor.launcher.run,
+        )
+        self.observer = HostObserver(
+            self.id,
+            lambda: self.pid if self.is_alive else None,
+            files,
+            has_own_pids=self.spec.has_own_pids,
+        )
         if self.spec.service.restart != "no":
             self._restarts.start(
                 restarting.supervise(self.spec, self._until_ended, self._start_again)
@@ -103,11 +121,10 @@ class OciContainer:
         code = KILLED if status is None else status if status >= 0 else 128 - status
         ran_out = self._has_run_out_of_memory()
         # Nothing inside can kill PID 1, and ours exits as if killed only when the host ends it.
-        is_first = self.spec.service.pid in (None, "private")
         was_killed = status == -signal.SIGKILL or (
             code == KILLED and first_process.is_our_init(self.spec)
         )
-        if status is None or (is_first and was_killed and not ran_out):
+        if status is None or (self.spec.has_own_pids and was_killed and not ran_out):
             return first_process.killed_on_host(code, KILLED)
         code = first_process.exit_code(self.spec, code)
         return first_process.exited(self.spec, code, is_out_of_memory=ran_out and code == KILLED)
@@ -254,6 +271,11 @@ class OciContainer:
             if self.is_alive:
                 await self._monitor.call("signal", self.folder, number=number)
                 await asyncio.wait([self._ending], timeout=spec.stop_grace_period)
+
+    async def kill(self) -> None:
+        await self.end_restarts()
+        await self._monitor.call("signal", self.folder, number=signal.SIGKILL)
+        await asyncio.wait([self._ending], timeout=_EXITING_SECONDS)
 
     async def end_restarts(self) -> None:
         await self._restarts.close()

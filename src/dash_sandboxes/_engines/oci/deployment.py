@@ -11,7 +11,7 @@ from ..._model import reach
 from ..._model.engine import Identity
 from ..._model.plan import random_hostname
 from ..._model.project import Service
-from ..._model.volumes import writes_outside
+from ..._model.volumes import own_volumes, writes_outside
 from ..._runtime import reaper
 from ..._runtime.tasks import shielded
 from .. import pausing
@@ -108,8 +108,12 @@ class OciDeployment:
             name, folder, blueprint, self._store, self._monitor, self.gateway, draw
         )
         self._containers[service] = container
+        volumes = own_volumes(self._plan.project, service)
         try:
-            await container.start()
+            await container.start(
+                {target: self._volumes[key] for target, key in volumes.items()},
+                is_fork=self._is_fork,
+            )
         except ImageError:
             self._store.forget(spec.image.id)
             raise

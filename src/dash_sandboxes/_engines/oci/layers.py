@@ -2,27 +2,25 @@
 
 import contextlib
 import secrets
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable
 from pathlib import Path
 
-from ..._errors import EngineError, UnsupportedError
+from ..._errors import UnsupportedError
 from ..._model.engine import Identity
 from ..._model.images import Snapshot
 from ..._model.plan import ContainerSpec
-from ..._runtime.once import Once
 from ..._runtime.paths import read_if_there
 from ..._runtime.tasks import shielded
 from ..podman import arguments, settings
 from ..podman.client import Podman, StoreAddress
 from ..podman.host import Host
 from ..podman.image_store import ImageStore
-from ..podman.images import PodmanImage, find
+from ..podman.images import PodmanImage
 from ..podman.inventory import label_flags, stored_labels
+from ..podman.layer_folders import copies_images
 
 _INSTEAD = "Use the podman provider."
 _DRAFT = "draft"
-
-_found: Once[Sequence[str]] = Once()
 
 
 def require_usable(host: Host) -> None:
@@ -48,23 +46,6 @@ def require_usable(host: Host) -> None:
         )
 
 
-async def folders_of(image: PodmanImage, host: Host) -> Sequence[str]:
-    """The top one first."""
-
-    async def ask() -> Sequence[str]:
-        if _copies_images(host):
-            return [await Podman().vfs_folder("image", image.id, rootless=host.rootless)]
-        if not (listed := await find(image.id)) or not listed.folders:
-            raise EngineError(f"Podman names no layers for the image {image.id[:12]}.")
-        return listed.folders
-
-    return image.folders or await _found.get((host, image.id), ask)
-
-
-def _copies_images(host: Host) -> bool:
-    return bool(host.info["store"]["graphDriverName"] == "vfs")
-
-
 async def save(
     store: ImageStore,
     spec: ContainerSpec[PodmanImage],
@@ -76,7 +57,7 @@ async def save(
     """Through a container of Podman's that never runs. `export` puts the files in its folder."""
     host = store.host
     async with _draft(spec, host) as draft:
-        if is_whole := _copies_images(host):
+        if is_whole := copies_images(host):
             folder = await Podman().vfs_folder("container", draft, rootless=host.rootless)
         else:
             folder = (await Podman().inspect(draft))["GraphDriver"]["Data"]["UpperDir"]

@@ -20,11 +20,12 @@ from ..podman.host import Host
 from ..podman.image_store import ImageStore
 from ..podman.images import PodmanImage
 from ..podman.launcher import launcher_of
+from ..podman.layer_folders import folders_of
 from ..shared_volumes import PodmanVolume
 from ..worker.launcher import Launcher
 from ..worker.planning import OwnNetworks, plan_networks
 from ..worker.process import worker_of
-from . import bundle, layers, runtimes
+from . import bundle, runtimes
 from .bundle import Blueprint
 from .unsupported import require_support
 
@@ -66,7 +67,7 @@ async def make_plan(
     specs, blueprints = specify(project, images), {}
     for name, spec in specs.items():
         await bind_access.warn(spec, host)
-        folders = await layers.folders_of(spec.image, host)
+        folders = await folders_of(spec.image, host)
         blueprints[name] = bundle.draw(spec, folders, chosen[name], host)
     await PodmanVolume.join_all(project, claim)
     named = {key: volume.external for key, volume in project.volumes.items() if volume.external}

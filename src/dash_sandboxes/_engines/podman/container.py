@@ -19,12 +19,14 @@ from ..._runtime.logs import warn_once
 from ..._runtime.tasks import shielded
 from .. import cgroups, first_process, inside, pausing
 from ..first_process import KILLED, FirstGuest
+from ..observing import Files, HostObserver
 from ..worker.client import Gateway
 from . import network_helpers, networks, usage
 from .client import Podman
 from .client.commands import shell_command
 from .image_store import ImageStore
 from .images import PodmanImage
+from .launcher import launcher_of
 from .on_disk import OnDisk
 
 _EXITING_SECONDS = 10.0
@@ -47,11 +49,33 @@ class PodmanContainer:
     borrowed_helpers: Sequence[str] = ()
     gateway: Gateway | None = None
     first_guest: FirstGuest | None = None
+    # The targets of the sample's own volumes.
+    volumes: Sequence[str] = ()
+    # The folders of the task's image, where Podman's record of the container does not lead to them.
+    image_folders: Sequence[Path] = ()
+    is_fork: bool = False
 
     def __post_init__(self) -> None:
         host = self.store.host
         self.machine = Machine(host.architecture)
         self._on_disk = None if host.remote else OnDisk(host, self.name, self.id, self.folder)
+        self.observer = self._observe(self._on_disk) if self._on_disk else None
+
+    def _observe(self, on_disk: OnDisk) -> HostObserver:
+        self.image_folders, files = self.image_folders or on_disk.below, None
+        if on_disk.own and self.image_folders:
+            files = Files(
+                spec=self.spec,
+                own=on_disk.own,
+                below=on_disk.below,
+                image=self.image_folders,
+                volumes={
+                    to: folder for to, folder in on_disk.sources.items() if to in self.volumes
+                },
+                is_fork=self.is_fork,
+                as_root=lambda *command: launcher_of(self.store.host.rootless).run(*command),
+            )
+        return HostObserver(self.id, on_disk.pid, files, has_own_pids=self.spec.has_own_pids)
 
     async def open_stream(self, user: str | None, *, stdio: bool = False) -> Stream:
         direct = self.store.host.passes_descriptors and not stdio
@@ -154,6 +178,10 @@ class PodmanContainer:
         if ends_whole and (pid := self._on_disk and self._on_disk.pid()):
             with contextlib.suppress(OSError):
                 os.kill(pid, signal.SIGKILL)
+
+    async def kill(self) -> None:
+        self.kill_ahead_of_removal()
+        await Podman().stop(self.name, 0)
 
     async def look_inside(self) -> Inside:
         pid = self._on_disk.pid() if self._on_disk else None

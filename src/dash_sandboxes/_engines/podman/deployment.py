@@ -11,8 +11,9 @@ from pathlib import Path
 from ..._errors import EngineError, StartupError
 from ..._model.engine import Identity
 from ..._model.inventory import Kind
+from ..._model.plan import ContainerSpec
 from ..._model.project import Service, Volume
-from ..._model.volumes import as_filled, name_volumes, writes_outside
+from ..._model.volumes import Named, as_filled, name_volumes, own_volumes, writes_outside
 from ..._runtime import reaper
 from ..._runtime.tasks import finish_all, shielded
 from .. import first_process
@@ -26,7 +27,9 @@ from .client.failures import missing_volume, remedy_for
 from .container import PodmanContainer
 from .forking import ForkImages
 from .image_store import ImageStore
+from .images import PodmanImage
 from .inventory import label_flags, stored_labels
+from .layer_folders import copies_images, folders_of
 from .names import Names
 from .plan import Launch, PodmanPlan, make_plan
 
@@ -43,6 +46,8 @@ class PodmanDeployment:
         self._started: list[PodmanContainer] = []
         self._first_guests: list[FirstGuest] = []
         self._images: ForkImages | None = None
+        # For a fork: the folders of the images on which the first of its line started.
+        self._first_images: dict[str, Sequence[Path]] = {}
         self._shared: dict[Kind, list[str]] = {}
         ours = plan.own_networks
         self.gateway: Gateway | None = Gateway(ours, identity) if ours else None
@@ -95,6 +100,7 @@ class PodmanDeployment:
             *await arguments.sample_flags(spec, self._names, self._host, self.gateway),
         ]
         folder = self._own_folder(spec.service)
+        is_tasks, image_folders = service != networks.FORWARDER, await self._image_folders(spec)
         self._services.append(service)
         guest = FirstGuest() if self._comes_with_guest(launch) else None
         self._first_guests += filter(None, [guest])
@@ -123,9 +129,24 @@ class PodmanDeployment:
             gateway=self.gateway,
             first_guest=guest,
             borrowed_helpers=network_helpers.borrowed(self._host) if has_network else (),
+            volumes=[*own_volumes(self._named().project, service)] if is_tasks else (),
+            image_folders=image_folders,
+            is_fork=self._images is not None,
         )
         self._started.append(container)
         return container
+
+    def _named(self) -> Named:
+        images = {name: spec.image for name, spec in self._plan.containers.items()}
+        return name_volumes(self._plan.project, images)
+
+    async def _image_folders(self, spec: ContainerSpec[PodmanImage]) -> Sequence[Path]:
+        if known := self._first_images.get(spec.service.name):
+            return known
+        # With other ids, every file in the container's copy has another owner.
+        if copies_images(self._host) and not self._host.remote and spec.service.has_usual_ids:
+            return [*map(Path, await folders_of(spec.image, self._host))]
+        return ()
 
     def _comes_with_guest(self, launch: Launch) -> bool:
         """Not if `podman start` may run it: that has no descriptor to pass, and passes its own."""
@@ -143,10 +164,7 @@ class PodmanDeployment:
 
     async def fork(self, identity: Identity, services: Sequence[str]) -> "PodmanDeployment":
         plan, store = self._plan, self._store
-        project, origins = name_volumes(
-            plan.project, {name: spec.image for name, spec in plan.containers.items()}
-        )
-
+        project, origins = self._named()
         ids = {name: spec.image.id for name, spec in plan.containers.items()}
         users = {m.source: name for name, its in project.services.items() for m in its.mounts}
         sources = {
@@ -157,6 +175,8 @@ class PodmanDeployment:
         copied = {key: forking.keeping_its_owner(project.volumes[key]) for key in sources}
         to_make = replace(project, volumes={**project.volumes, **copied})
         fork = PodmanDeployment(store, replace(plan, project=to_make), identity)
+        started = {each.spec.service.name: each.image_folders for each in self._started}
+        fork._first_images = self._first_images | started
         volumes = forking.VolumeCopier(self._host, identity)
         for key, source in sources.items():
             volumes.add(source, fork._names.volume(key), ids[users.get(key, project.default)])

@@ -8,7 +8,6 @@ from ..._errors import EngineError, SandboxError
 from ..._model.engine import Identity
 from ..._model.project import Volume
 from ..._runtime.logs import logger
-from ..._runtime.processes import run_process
 from ..._runtime.tasks import finish_all
 from .. import copying, pausing
 from .client import Podman, failure_or_raise
@@ -85,11 +84,7 @@ class VolumeCopier:
             await (self._on_server(folders, image) if self._host.remote else self._here(folders))
 
     async def _here(self, folders: Sequence[str]) -> None:
-        launcher = launcher_of(self._host.rootless)
-        command = [*copying.SCRIPT, *folders]
-        done = await run_process(
-            *launcher.prefix, *command, env=launcher.environment, timeout=None, ends_with_us=True
-        )
+        done = await launcher_of(self._host.rootless).run(*copying.SCRIPT, *folders)
         if not done.ok:
             problem = f"Could not copy the volume in {folders[0]}: {done.error_text}"
             raise EngineError(problem, remedy=copying.REMEDY)

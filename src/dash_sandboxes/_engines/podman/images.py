@@ -42,6 +42,7 @@ class PodmanImage(Image):
         return cls.from_config(
             {**config, "Healthcheck": check},
             id=inspected["Id"],
+            digest=f"sha256:{inspected['Id'].removeprefix('sha256:')}",
             names=(*(inspected.get("RepoTags") or ()), *(inspected.get("RepoDigests") or ())),
             architecture=inspected.get("Architecture") or "",
             labels=labels,

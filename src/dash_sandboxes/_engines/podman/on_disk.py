@@ -5,6 +5,7 @@ If a later Podman lays its store out otherwise, we find nothing here and lose on
 
 import contextlib
 import json
+import posixpath
 from pathlib import Path
 
 from ..._errors import ended_by_host
@@ -24,7 +25,9 @@ class OnDisk:
         self._first_version = _version_of(self._pid_file)
         self.is_visible = self.pid() is not None
         userdata = Path(str(store.get("graphRoot")), own)
-        self._layers = _layers(name, userdata)
+        # Its writable folder, the layers below that, and the source of each mount by its target.
+        self.own, self.below, self.sources = _folders(userdata)
+        self._layers = Layers(name, image=self.below, own=[self.own] if self.own else [])
         # Its monitor notes an out-of-memory kill in one of these, depending on its version.
         self._oom_notes = [folder / "oom", userdata / "oom"] if folder else []
         self._has_outlived_a_kill = False
@@ -67,12 +70,17 @@ def _version_of(file: Path) -> int | None:
         return None
 
 
-def _layers(name: str, userdata: Path) -> Layers:
+def _folders(userdata: Path) -> tuple[Path | None, list[Path], dict[str, Path]]:
     with contextlib.suppress(ValueError, LookupError):
-        root = Path(json.loads(read_if_there(userdata / "config.json"))["root"]["path"])
+        config = json.loads(read_if_there(userdata / "config.json"))
+        root = Path(config["root"]["path"])
+        sources = {
+            posixpath.normpath(mount["destination"]): Path(mount.get("source", ""))
+            for mount in config["mounts"]
+        }
         if root.name != "merged":  # a driver that copies the image
-            return Layers(name, image=[], own=[root])
+            return root, [], sources
         links = filter(None, read_if_there(root.with_name("lower")).split(":"))
         lower = [root.parent.with_name("l") / Path(link).name for link in links]
-        return Layers(name, image=lower, own=[root.with_name("diff")])
-    return Layers(name, image=[], own=[])
+        return root.with_name("diff"), lower, sources
+    return None, [], {}

@@ -37,6 +37,7 @@ from ..worker.link import Message
 from ..worker.planning import proxies_for
 from . import inventory, queue, request, sharing, shipping
 from .gateway import JobGateway
+from .observer import JobObserver
 from .sharing import SharedJob
 
 _channels = itertools.count(1)
@@ -168,6 +169,7 @@ class _Container:
         self.lacks_working_dir: bool = started["lacks_working_dir"]
         self.machine = Machine(started["architecture"], sandbox.job.node)
         self.spec = ContainerSpec(service, _IMAGE.validate_python(started["image"]))
+        self.observer = JobObserver(sandbox.call, service.name) if started["is_observed"] else None
 
     async def open_stream(self, user: str | None, *, stdio: bool = False) -> Stream:
         job, channel = self._job, next(_channels)
@@ -204,6 +206,9 @@ class _Container:
         code: int = await self._call("wait", name=self._service)
         await self._job.confirm_running()
         return code
+
+    async def kill(self) -> None:
+        await self._call("kill", name=self._service)
 
     async def logs(self) -> str:
         return str(await self._call("logs", name=self._service))

@@ -26,7 +26,7 @@ from .request import Resources
 REMOVED = {"error": describe_error(EngineError("The sandbox has been removed."))}
 _PROJECT = TypeAdapter(Project)
 _CONTAINER_CALLS = (
-    *("state", "wait", "logs", "access", "stats"),
+    *("state", "wait", "logs", "access", "stats", "kill"),
     *("raise_if_host_failed", "look_inside"),
 )
 
@@ -131,8 +131,12 @@ class Hosted:
             **{fact: getattr(started, fact) for fact in ("name", "id", "lacks_working_dir")},
             "image": {setting: getattr(started.spec.image, setting) for setting in settings},
             "architecture": started.machine.architecture,
+            "is_observed": started.observer is not None,
             "measurable": isinstance(started, Measurable),
         }
+
+    async def _do_observe(self, name: str, what: str, **arguments: object) -> object:
+        return await getattr(self._containers[name].observer, what)(**arguments)
 
     async def _do_open_stream(
         self, name: str, user: str | None, stdio: bool, channel: int

@@ -19,6 +19,7 @@ _RELAYED_ERRORS = {
         _errors.UnknownUserError,
         _errors.ImageError,
         _errors.StartupError,
+        _errors.OutputLimitError,
     )
 }
 

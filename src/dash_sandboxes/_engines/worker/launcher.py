@@ -3,6 +3,8 @@
 import os
 from dataclasses import dataclass, field
 
+from ..._runtime.processes import Result, run_process
+
 
 @dataclass(frozen=True)
 class Launcher:
@@ -16,3 +18,9 @@ class Launcher:
     @property
     def environment(self) -> dict[str, str]:
         return {**os.environ, **dict(self.env)}
+
+    async def run(self, *command: str) -> Result:
+        """For as long as it takes."""
+        return await run_process(
+            *self.prefix, *command, env=self.environment, timeout=None, ends_with_us=True
+        )

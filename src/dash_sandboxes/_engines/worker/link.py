@@ -26,7 +26,7 @@ FIRST_TUNNEL = 1 << 31
 
 _HEADER = struct.Struct("<II")
 WINDOW = 256 << 10
-_MAX_FRAME = 32 << 20
+_MAX_FRAME = 127 << 20  # the longest list of changes fits, and no text passes for a size
 
 Message = dict[str, Any]
 

@@ -68,6 +68,14 @@ SECRET_USE = Record(
     required=("source",),
 )
 
+STORAGE_OPTIONS = Record(
+    {
+        "size": honoured(
+            size, "The writable layer is measured, and a service that passes it is stopped."
+        )
+    }
+)
+
 BUILD = Record(
     {
         "context": copied(build_context),
@@ -364,7 +372,7 @@ SERVICE = Record(
         "stdin_open": copied(boolean),
         "stop_grace_period": copied(duration),
         "stop_signal": copied(text),
-        "storage_opt": refused("Disk quotas are not set.", "Use a `tmpfs` with a size."),
+        "storage_opt": honoured(STORAGE_OPTIONS),
         "sysctls": copied(LABELS),
         "tmpfs": honoured(Items(forms.tmpfs, or_one=True)),
         "tty": copied(boolean),

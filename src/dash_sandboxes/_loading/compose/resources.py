@@ -23,7 +23,7 @@ def limits(service: Node, given: dict[str, Any], report: Report) -> Limits:
         node = service.find(f"deploy.resources.{path}")
         if node is not None and node.value and fields.setdefault(name, node.value) != node.value:
             report.error(node, "the service also sets this limit, to another value.", "Keep one.")
-    result = Limits(**fields)
+    result = Limits(**fields, disk=service.get("storage_opt.size") or None)
     if result.memory and result.memory < _LEAST_MEMORY:
         report.error(
             service.find("deploy.resources.limits.memory") or service["mem_limit"],
