@@ -10,7 +10,7 @@ import pytest
 
 from tests import support
 from tests.clusters import helpers as cluster
-from tests.contract.engines import ENGINES, ENGINES_IN_THE_VM
+from tests.contract.engines import ENGINES, ENGINES_IN_THE_VM, in_podmans_store
 from tests.contract.images import write_archive
 from tests.support import vm
 
@@ -70,6 +70,31 @@ def compose(engine, image, tmp_path):
         return engine.config_type(file=file, image=image(name), **engine.fields)
 
     return write
+
+
+@pytest.fixture
+def project(engine, archive, tmp_path):
+    """Every engine finds an image in this user's Podman store, by a name that a file can hold."""
+
+    def write(name="plain", volumes=(), **services):
+        usual = {
+            "image": in_podmans_store(archive(name)),
+            "network_mode": "none",
+            "command": "sleep 1d",
+            "init": True,
+        }
+        given = {key: usual | keys for key, keys in services.items()}
+        file = tmp_path / "compose.yaml"
+        text = json.dumps({"services": given, "volumes": {key: {} for key in volumes}})
+        file.write_text(text.replace("$", "$$"))
+        return engine.config_type(file=file, **engine.fields)
+
+    return write
+
+
+def eval_settings(config):
+    """The variables that give a task in `tasks.py` this sandbox."""
+    return {"CONTRACT_CONFIG": json.dumps([config.provider, config.model_dump(mode="json")])}
 
 
 def leftovers():

@@ -27,10 +27,14 @@ def shell():
     return execute
 
 
+def given_sandbox():
+    provider, fields = json.loads(os.environ["CONTRACT_CONFIG"])
+    return provider, config_type_of(provider).model_validate(fields)
+
+
 @task
 def shouting():
     """The agent kills our guest, which must not void its sample, and then does the work."""
-    provider, fields = json.loads(os.environ["CONTRACT_CONFIG"])
     return Task(
         dataset=[Sample(id="only", input="Shout.", target="WORD", files={"in.txt": "word"})],
         solver=[use_tools(shell()), generate()],
@@ -39,5 +43,21 @@ def shouting():
             call("shell", command="kill -9 $PPID; sleep 600"),
             call("shell", command="tr a-z A-Z <in.txt"),
         ),
-        sandbox=(provider, config_type_of(provider).model_validate(fields)),
+        sandbox=given_sandbox(),
+    )
+
+
+@task
+def greedy():
+    """Each sample's input is what its agent runs first."""
+    commands = json.loads(os.environ["CONTRACT_COMMANDS"])
+    return Task(
+        dataset=[Sample(id=name, input=text, target="done") for name, text in commands.items()],
+        solver=[use_tools(shell()), generate()],
+        scorer=includes(),
+        model=scripted_model(
+            lambda messages: call("shell", command=messages[0].text),
+            call("shell", command="echo done"),
+        ),
+        sandbox=given_sandbox(),
     )

@@ -8,7 +8,7 @@ from pathlib import Path
 from dash_sandboxes import SyncSandbox
 from dash_sandboxes._runtime.paths import state_dir
 from tests import support
-from tests.contract.conftest import leftovers
+from tests.contract.conftest import eval_settings, leftovers
 from tests.support.owners import Owner
 
 TASK = f"{Path(__file__).with_name('tasks.py')}@shouting"
@@ -23,8 +23,7 @@ def listed():
 
 
 def run_scored_eval(config, *options):
-    given = json.dumps([config.provider, config.model_dump(mode="json")])
-    log = support.run_eval(TASK, *options, model=None, env={"CONTRACT_CONFIG": given})
+    log = support.run_eval(TASK, *options, model=None, env=eval_settings(config))
     (sample,) = log.samples
     assert support.tool_messages(sample)[0].error
     assert sample.scores["includes"].value == "C"

@@ -1,7 +1,6 @@
 """A fork has its parent's files and volumes as they were at one moment, and nothing else of it."""
 
 import asyncio
-import json
 import tempfile
 from pathlib import Path
 
@@ -10,7 +9,6 @@ import pytest
 from dash_sandboxes import Sandbox, SyncSandbox
 from tests import support
 from tests.contract.conftest import leftovers
-from tests.contract.engines import in_podmans_store
 from tests.networks.helpers import output
 
 CHANGES = """set -e
@@ -24,26 +22,6 @@ stat -c '%n %F %a %u:%g %h' own own/* etc/group; stat -c %Y own/a; cat own/b
 """
 # Each of the two files is one write ahead of the other, or level with it.
 COUNTING = "n=0; while :; do n=$((n+1)); echo $n >>/first; echo $n >>/data/second; done"
-
-
-@pytest.fixture
-def project(engine, archive, tmp_path):
-    """Every engine finds an image in this user's Podman store, by a name that a file can hold."""
-
-    def write(name="plain", volumes=(), **services):
-        usual = {
-            "image": in_podmans_store(archive(name)),
-            "network_mode": "none",
-            "command": "sleep 1d",
-            "init": True,
-        }
-        given = {key: usual | keys for key, keys in services.items()}
-        file = tmp_path / "compose.yaml"
-        text = json.dumps({"services": given, "volumes": {key: {} for key in volumes}})
-        file.write_text(text.replace("$", "$$"))
-        return engine.config_type(file=file, **engine.fields)
-
-    return write
 
 
 def test_deletions_owners_modes_and_links_survive_forks_of_forks(engine, bare):

@@ -59,7 +59,7 @@ class PodmanContainer:
         host = self.store.host
         self.machine = Machine(host.architecture)
         self._on_disk = None if host.remote else OnDisk(host, self.name, self.id, self.folder)
-        self.observer = self._observe(self._on_disk) if self._on_disk else None
+        self.observer: HostObserver | None = self._observe(self._on_disk) if self._on_disk else None
 
     def _observe(self, on_disk: OnDisk) -> HostObserver:
         self.image_folders, files = self.image_folders or on_disk.below, None
