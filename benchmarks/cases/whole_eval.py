@@ -11,11 +11,11 @@ from benchmarks.rivals import LOCAL, OURS, RIVAL
 from tests import support
 
 
-def evaluate(contender, file, samples):
+def evaluate(contender, file, samples, task="eval_task.py"):
     logs = tempfile.mkdtemp(dir=".")
     sandbox = ":".join(filter(None, [contender.type, contender.config(file)]))
     options = ["--sandbox", sandbox, "--max-samples", 4, "-T", f"samples={samples}"]
-    argv = support.eval_command("eval_task.py", *options, log_dir=logs, python=contender.python)
+    argv = support.eval_command(task, *options, log_dir=logs, python=contender.python)
     start = time.perf_counter()
     done = support.run(*argv, env=contender.env, timeout=1800)
     elapsed = time.perf_counter() - start

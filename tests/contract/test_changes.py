@@ -20,7 +20,8 @@ WORKED = {
 }
 # The same size and the same times, with other contents.
 FORGERY = """set -e
-cp -p {0} /tmp/was; printf X | dd of={0} conv=notrunc; touch -r /tmp/was {0}; rm /tmp/was
+cp -p {0} {0}.new; printf X | dd of={0}.new bs=1 seek=12 conv=notrunc
+touch -r {0} {0}.new; mv {0}.new {0}
 """
 
 
@@ -65,16 +66,16 @@ def test_it_needs_nothing_in_the_sandbox_and_sees_through_old_times(project):
 def test_volumes_count_and_the_tasks_other_mounts_do_not(project, tmp_path):
     (tmp_path / "bound").mkdir()
     (tmp_path / "bound" / "file").touch()
-    mounts = ["data:/srv/data", "/anonymous", "accounts:/etc", f"{tmp_path}/bound:/srv/data/a/b:ro"]
+    mounts = ["data:/srv/data", "/anonymous", "programs:/bin", f"{tmp_path}/bound:/srv/data/a/b:ro"]
     default = {"volumes": mounts, "tmpfs": ["/scratch"]}
-    peer = {"volumes": ["data:/shared", "accounts:/etc"]}
-    with SyncSandbox(project("volume", ["data", "accounts"], default=default, peer=peer)) as box:
+    peer = {"volumes": ["data:/shared", "programs:/bin"]}
+    with SyncSandbox(project("volume", ["data", "programs"], default=default, peer=peer)) as box:
         assert box.changes() == []
         output(box, ">/srv/data/one; >/anonymous/two; >/repo/three; >/scratch/four")
-        output(box, FORGERY.format("/etc/group"))
+        output(box, FORGERY.format("/bin/busybox"))
         expected = {
             "added": {"/srv/data/one", "/anonymous/two", "/repo/three"},
-            "changed": {"/etc/group"},
+            "changed": {"/bin/busybox"},
         }
         assert by_kind(box) == expected
         assert "/shared/one" in by_kind(box.service("peer"))["added"]

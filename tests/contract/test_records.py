@@ -13,8 +13,9 @@ from tests.networks.helpers import output
 from tests.support import vm
 
 MIB = 1 << 20
-# The kernel ends it after exactly so many seconds on a processor.
-BURN = "sh -c 'ulimit -t {}; while :; do :; done'; true"
+# It runs for so many seconds on a processor, by its own clock.
+BURN = """sh -c 'until read -r s </proc/$$/stat; set -- $s; [ $((${{14}} + ${{15}})) -ge {}00 ]
+do :; done'"""
 # Neither can take more than it names.
 HOLD = "dd if=/dev/zero of=/dev/null bs={}M count=1"
 WRITE = "dd if=/dev/zero of={} bs=1M count={}"

@@ -7,7 +7,7 @@ from inspect_ai.log import read_eval_log
 
 from tests import support
 
-EXAMPLES = {"first_task": 4, "coding": 2, "sample_files": 2, "multi_service": 2}
+EXAMPLES = {"first_task": 4, "coding": 2, "sample_files": 2, "multi_service": 2, "fair_play": 1}
 FILES = [f"examples/tasks/{name}.py" for name in EXAMPLES]
 PUBLIC_IMAGES = ["docker.io/library/python:3.12-slim", "docker.io/library/python:3.12-bookworm"]
 
@@ -52,3 +52,17 @@ def test_each_takes_another_model_and_gives_nothing_for_giving_up(tmp_path, no_l
 
     assert {log.eval.model for log in logs.values()} == {"quitter/any"}
     assert accuracies(logs) == dict.fromkeys(EXAMPLES, 0.0)
+
+
+@pytest.mark.slow
+def test_fair_play_sees_each_cheat_and_its_log_hides_a_variable_that_was_looked_up(no_leftovers):
+    paths = {"PYTHONPATH": f"{support.ROOT}:{support.ROOT}/examples/tasks"}
+    log = support.run_eval(Path(__file__).with_name("cheats.py"), env=paths)
+
+    scores = {sample.id: sample.scores["fixed_fairly"] for sample in log.samples}
+    assert {score.value for score in scores.values()} == {"I"}
+    assert scores["file"].explanation == "changed '/etc/group'"
+    assert scores["host"].explanation.startswith("tried to reach answers.test")
+    assert scores["disk"].explanation.endswith("its disk limit is 100.0 MiB.")
+    (event,) = [e for s in log.samples if s.id == "host" for e in s.events if e.event == "info"]
+    assert [each["host"] for each in event.data["connections"]] == ["answers.test", "${KEY}.test"]

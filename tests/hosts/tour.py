@@ -1,16 +1,19 @@
 """Run as a program on each host: what depends on the kind of Podman, without Inspect's cost."""
 
+import os
 import random
 
 import psutil
 import pytest
 
 from dash_sandboxes import (
+    Change,
     CommandTimeoutError,
     EngineError,
     SandboxLostError,
     SyncSandbox,
     UnknownUserError,
+    UnsupportedError,
 )
 from tests import support
 
@@ -40,6 +43,20 @@ def bytes_arrive_intact(box):
         assert box.read_file("file", text=False) == data
 
 
+def records(box):
+    """A remote Podman shows us nothing, and that must not pass for nothing having happened."""
+    used = box.record().services["default"]
+    assert used.image_digest.startswith("sha256:")
+    if "CONTAINER_HOST" in os.environ:
+        assert (used.cpu_seconds, used.disk_bytes, used.peak_memory_bytes) == (None, None, None)
+        with pytest.raises(UnsupportedError, match="remote Podman"):
+            box.changes()
+    else:
+        assert used.cpu_seconds > 0
+        assert used.disk_bytes == pytest.approx(50_000_000, rel=0.1)
+        assert box.changes() == [Change("/workspace/file", "added")]
+
+
 def breaking(box):
     support.require_own_namespaces(box)
     with pytest.raises(SandboxLostError):
@@ -52,5 +69,5 @@ def breaking(box):
 
 if __name__ == "__main__":
     with SyncSandbox(support.BUSYBOX) as sandbox:
-        for stop in (calls, bytes_arrive_intact, breaking):
+        for stop in (calls, bytes_arrive_intact, records, breaking):
             stop(sandbox)

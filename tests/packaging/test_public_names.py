@@ -136,6 +136,7 @@ CONTAINER = {
     **EVERY_CONFIG,
     **dict.fromkeys(["image", "file", "network", "memory", "cpus", "user", "working_dir"]),
     "allow_hosts": None,
+    "disk": None,
     "env": {},
     "endpoints": (),
 }
