@@ -84,6 +84,7 @@ def abilities(config, make_config, folder):
         assert works(lambda: box.delete_snapshot(box.snapshot())) == saves
         forks = works(lambda: box.fork().stop())
         assert works(box.stats) == has_stats
+        changes = works(box.changes)
         other_users = works(lambda: as_other_user(box))
         streams = works(lambda: with_streams(box, folder))
     return {
@@ -94,6 +95,7 @@ def abilities(config, make_config, folder):
         "`fork` and `forks`": forks,
         "`snapshot`": saves,
         "`stats`": has_stats,
+        "`changes`": changes,
         "`spawn`, `upload` and `download`": streams,
         "A shell for a person (`connection`)": has_shell(config),
     }

@@ -85,6 +85,7 @@ services:
     stdin_open: true
     stop_grace_period: 1s
     stop_signal: SIGINT
+    storage_opt: {size: 20G}
     sysctls: {net.core.somaxconn: 1024}
     tmpfs: /run:size=1m
     tty: true

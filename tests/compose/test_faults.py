@@ -44,6 +44,8 @@ HEAD = "services:\n  default:\n    image: alpine\n"
         ("mem_limit: 512", "mem_limit", "counts bytes"),
         ("mem_limit:", "mem_limit", "is not a size"),
         ("memswap_limit: 1g", "memswap_limit", "needs a `mem_limit`"),
+        ("storage_opt: {size: big}", "storage_opt.size", "'big' is not a size"),
+        ("storage_opt: {inodes: 9}", "storage_opt.inodes", "Only `size`"),
         ("cpus: -1", "cpus", "number of CPUs"),
         ("cpus: nan", "cpus", "number of CPUs"),
         ("init: maybe", "init", "true or false"),

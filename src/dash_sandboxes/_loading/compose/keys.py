@@ -68,12 +68,9 @@ SECRET_USE = Record(
     required=("source",),
 )
 
-STORAGE_OPTIONS = Record(
-    {
-        "size": honoured(
-            size, "The writable layer is measured, and a service that passes it is stopped."
-        )
-    }
+STORAGE_OPTIONS = honoured(
+    Named(size, names="size", names_hint="Only `size` is supported."),
+    "Only `size`. The writable layer is measured, and a service that passes it is stopped.",
 )
 
 BUILD = Record(
@@ -372,7 +369,7 @@ SERVICE = Record(
         "stdin_open": copied(boolean),
         "stop_grace_period": copied(duration),
         "stop_signal": copied(text),
-        "storage_opt": honoured(STORAGE_OPTIONS),
+        "storage_opt": STORAGE_OPTIONS,
         "sysctls": copied(LABELS),
         "tmpfs": honoured(Items(forms.tmpfs, or_one=True)),
         "tty": copied(boolean),
