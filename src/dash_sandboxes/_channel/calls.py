@@ -10,6 +10,7 @@ from .connection import Connection
 from .errnos import os_error
 from .exchange import Exchange, Sink, ignore_output
 from .frames import Frame, Operation, Stage, ToGuest, ToHost, request
+from .timers import Timers
 
 # As under Docker: KILL follows TERM after 5 s, and silence 10 s past a deadline is a fault.
 _TIMEOUT_GRACE_MS = 5000
@@ -85,43 +86,27 @@ async def attend(
             exchange.send(ToGuest.TIME_LIMIT, int(limit), _TIMEOUT_GRACE_MS)
     guest.flush()
 
-    timers: list[asyncio.TimerHandle] = []
-    is_overdue = False
-
-    def uncounted() -> float:
-        """The time in which this process stood still, or had paused the container."""
-        return guest.stalled_seconds() + guest.owner.held_seconds()
-
-    def after(seconds: float, act: Callable[[], object]) -> None:
-        before = uncounted()
-
-        def on_time() -> None:
-            if (more := uncounted() - before) > 0:
-                after(more, act)
-            else:
-                act()
-
-        timers.append(asyncio.get_running_loop().call_later(seconds, on_time))
+    timers, is_overdue = Timers(guest.uncounted_seconds), False
 
     def insist() -> None:
         guest.prod(exchange)
-        after(_STUCK_SECONDS, lambda: on_stuck(exchange))
+        timers.after(_STUCK_SECONDS, lambda: on_stuck(exchange))
 
     def expire() -> None:
         nonlocal is_overdue
         is_overdue = True
         exchange.send(ToGuest.STOP, _TIMEOUT_GRACE_MS)
         insist()
-        after(NO_RESPONSE_SECONDS, give_up)
+        timers.after(NO_RESPONSE_SECONDS, give_up)
 
     def give_up() -> None:
         if guest.owner.is_paused():
-            after(NO_RESPONSE_SECONDS, give_up)
+            timers.after(NO_RESPONSE_SECONDS, give_up)
         elif not exchange.has_ended:  # the reply may have come in this same turn of the loop
             guest.close(silent=True)
 
     if command.timeout is not None:
-        after(command.timeout, expire)
+        timers.after(command.timeout, expire)
     try:
         if on_sent:
             await on_sent()
@@ -141,6 +126,5 @@ async def attend(
                 await exchange.wait_ended()
         raise
     finally:
-        for timer in timers:
-            timer.cancel()
+        timers.close()
     return exchange, is_overdue

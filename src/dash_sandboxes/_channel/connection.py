@@ -13,7 +13,18 @@ from .._model.engine import Stream
 from .._model.evidence import Amount, Room
 from .._runtime.tasks import Tasks
 from .exchange import Exchange, Sink, ignore_output
-from .frames import MAX_TUNNELS, TUNNEL_BIT, Decoder, Frame, ToGuest, ToHost, bad_frame, encode
+from .frames import (
+    FORWARD_BIT,
+    MAX_TUNNELS,
+    TUNNEL_BIT,
+    Decoder,
+    Frame,
+    ToGuest,
+    ToHost,
+    bad_frame,
+    encode,
+    is_forwarded,
+)
 from .outbox import Outbox
 
 # Counted in ticks, not by the clock, so that a suspended or overloaded host blames no guest.
@@ -40,7 +51,7 @@ class Hello(NamedTuple):
 
 class _State(enum.Enum):
     OPEN = enum.auto()
-    RETIRED = enum.auto()  # open until its calls have ended
+    RETIRED = enum.auto()  # open until its calls and forwarded connections have ended
     CLOSED = enum.auto()
     SILENT = enum.auto()  # closed by us, because the guest stopped answering
 
@@ -80,7 +91,8 @@ class Connection:
         self._outbox = Outbox(stream, self._wake_writers)
         self._calls: dict[int, Exchange] = {}
         self._tunnels: dict[int, Exchange] = {}
-        self._last_stream = 0
+        self._forwarded: dict[int, Exchange] = {}
+        self._last_stream = self._last_forwarded = 0
         self._quiet_ticks = 0
         self._stalled = self._paused = 0.0
         self._lost_groups: list[int] = []
@@ -115,6 +127,10 @@ class Connection:
         self.stalled_seconds()
         return self._paused
 
+    def uncounted_seconds(self) -> float:
+        """The time in which this process stood still, or had paused the container."""
+        return self.stalled_seconds() + self.owner.held_seconds()
+
     async def wait_greeted(self) -> None:
         """Also returns if it closes first."""
         await self._greeted.wait()
@@ -122,8 +138,17 @@ class Connection:
     def begin(self, sink: Sink = ignore_output) -> Exchange:
         """A new call. What is sent before `flush` goes in one write."""
         self._last_stream = self._last_stream % (TUNNEL_BIT - 1) + 1
-        exchange = self._add(self._calls, self._last_stream, sink)
+        exchange = self._add(self._last_stream, sink)
         self._outbox.cork()
+        if not self.is_open:
+            exchange.end()
+        return exchange
+
+    def connect(self, port: int, sink: Sink) -> Exchange:
+        """A new connection to a port on the sandbox's loopback."""
+        self._last_forwarded = (self._last_forwarded + 1) % FORWARD_BIT
+        exchange = self._add(TUNNEL_BIT | FORWARD_BIT | self._last_forwarded, sink)
+        exchange.send(ToGuest.CONNECT, port)
         if not self.is_open:
             exchange.end()
         return exchange
@@ -145,10 +170,10 @@ class Connection:
         self._on_accept = on_accept
 
     def retire(self) -> None:
-        """Close when the calls in flight have ended, unless this guest serves the tunnels."""
+        """Close when all that is in flight has ended, unless this guest serves the tunnels."""
         if self.is_open:
             self._state = _State.RETIRED
-            if not self._calls and not self._on_accept:
+            if not (self._calls or self._forwarded or self._on_accept):
                 self.close()
 
     def close(self, *, silent: bool = False, verdict: SandboxError | None = None) -> None:
@@ -161,7 +186,7 @@ class Connection:
         self._outbox.close()
         self._finishing.start(self._finish())
         self._lost_groups = [call.pid for call in self._calls.values() if call.pid]
-        for exchange in (*self._calls.values(), *self._tunnels.values()):
+        for exchange in self._exchanges():
             exchange.end()
         self._greeted.set()
 
@@ -183,20 +208,29 @@ class Connection:
         except SandboxError as error:
             self._engine_error = error
 
-    def _add(self, table: dict[int, Exchange], stream: int, sink: Sink) -> Exchange:
-        exchange = table[stream] = Exchange(self._outbox, stream, sink)
+    def _exchanges(self) -> list[Exchange]:
+        return [*self._calls.values(), *self._tunnels.values(), *self._forwarded.values()]
+
+    def _table_of(self, stream: int) -> dict[int, Exchange]:
+        if not stream & TUNNEL_BIT:
+            return self._calls
+        return self._forwarded if is_forwarded(stream) else self._tunnels
+
+    def _add(self, stream: int, sink: Sink) -> Exchange:
+        exchange = Exchange(self._outbox, stream, sink, self.uncounted_seconds)
+        self._table_of(stream)[stream] = exchange
         exchange.on_end.append(self._forget)
         return exchange
 
     def _forget(self, exchange: Exchange) -> None:
-        if self._tunnels.pop(exchange.stream, None):
+        self._table_of(exchange.stream).pop(exchange.stream, None)
+        if exchange.stream & TUNNEL_BIT:
             self._outbox.send(encode(ToGuest.CLOSE, exchange.stream))
-        self._calls.pop(exchange.stream, None)
         if self._state is _State.RETIRED:
             self.retire()
 
     def _wake_writers(self) -> None:
-        for exchange in (*self._calls.values(), *self._tunnels.values()):
+        for exchange in self._exchanges():
             exchange.wake()
 
     def _read(self) -> None:
@@ -220,7 +254,7 @@ class Connection:
                 self.owner.on_loss(self)
 
     def _dispatch(self, frame: Frame) -> None:
-        if exchange := self._calls.get(frame.stream) or self._tunnels.get(frame.stream):
+        if exchange := self._table_of(frame.stream).get(frame.stream):
             exchange.receive(frame)
         elif not self.is_open:
             return
@@ -237,10 +271,12 @@ class Connection:
         elif frame.type is ToHost.SIGNALLED:
             name = signal.Signals(frame.numbers[0]).name
             raise ended_by_host(f"Something on the host sent {name} to the sandbox's processes.")
+        elif frame.type is ToHost.ACCEPTED and is_forwarded(frame.stream):
+            raise bad_frame("a connection under one of our own numbers")
         elif frame.type is ToHost.ACCEPTED and frame.stream & TUNNEL_BIT and self._on_accept:
             if len(self._tunnels) >= MAX_TUNNELS:
                 raise bad_frame("too many connections")
-            self._on_accept(self._add(self._tunnels, frame.stream, ignore_output), frame.numbers[0])
+            self._on_accept(self._add(frame.stream, ignore_output), frame.numbers[0])
         # A tunnel's frames may have crossed our CLOSE on the way.
         elif frame.type is not ToHost.PONG and not frame.stream & TUNNEL_BIT:
             raise bad_frame(f"a {frame.type.name} frame for no call")

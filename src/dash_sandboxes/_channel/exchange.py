@@ -14,6 +14,7 @@ from .frames import (
     ToHost,
     bad_frame,
     encode,
+    is_forwarded,
 )
 from .outbox import Outbox
 
@@ -32,10 +33,14 @@ def ignore_output(exchange: "Exchange", frame: Frame) -> None:
 
 
 class Exchange:
-    def __init__(self, outbox: Outbox, stream: int, sink: Sink) -> None:
+    def __init__(
+        self, outbox: Outbox, stream: int, sink: Sink, uncounted_seconds: Callable[[], float]
+    ) -> None:
         self.stream = stream
         self.sink = sink
+        self.uncounted_seconds = uncounted_seconds
         self.pid: int | None = None
+        self.has_started = False  # it has a pid, or has connected
         self.has_ended = False
         self.last: Frame | None = None  # EXITED, FAILED or STALE, unless the connection ended first
         self.lost_output = False  # the host had no memory for it
@@ -75,7 +80,7 @@ class Exchange:
             await self._change()
 
     async def wait_started(self) -> None:
-        while self.pid is None and not self.has_ended:
+        while not (self.has_started or self.has_ended):
             await self._change()
 
     async def wait_ended(self) -> None:
@@ -98,7 +103,10 @@ class Exchange:
         if frame.type is ToHost.TAKEN:
             self._release(frame.numbers[0])
         elif frame.type is ToHost.STARTED:
-            self.pid = frame.numbers[0]
+            self.pid, self.has_started = frame.numbers[0], True
+            self.wake()
+        elif frame.type is ToHost.CONNECTED and is_forwarded(self.stream):
+            self.has_started = True
             self.wake()
         elif frame.type in (ToHost.STDOUT, ToHost.STDERR, ToHost.END_OUTPUT):
             self._credit -= len(frame.data)
@@ -111,8 +119,8 @@ class Exchange:
                     raise
                 self.lost_output = True
                 self.abandon()
-        elif frame.type is ToHost.STALE and self.pid is not None:
-            raise bad_frame("a refusal of a call that had started")
+        elif frame.type is ToHost.STALE and (self.has_started or self.stream & TUNNEL_BIT):
+            raise bad_frame("a refusal of a call that had started, or of a connection")
         elif frame.type in (ToHost.EXITED, ToHost.FAILED, ToHost.STALE):
             self.end(frame)
         else:

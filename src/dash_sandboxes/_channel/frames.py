@@ -18,7 +18,8 @@ INPUT_WINDOW = 256 << 10
 OUTPUT_WINDOW = 1 << 20
 LAST_OUTPUT = 2 << 20  # what an ended call's two pipes can hold; it needs no credit
 MAX_TUNNELS = 256
-TUNNEL_BIT = 0x8000_0000  # set in the streams that the guest opens
+TUNNEL_BIT = 0x8000_0000  # set in the streams that are connections, and not calls
+FORWARD_BIT = 0x4000_0000  # set as well in the connections that we open
 
 HEADER = struct.Struct("<IIB")
 
@@ -35,6 +36,8 @@ class ToGuest(enum.IntEnum):
     PING = 9
     TIME_LIMIT = 10  # milliseconds until a STOP of its own, and that STOP's number
     PAUSING = 11  # the calls' time limits are ours alone to keep
+    RESIZE = 12  # rows, columns
+    CONNECT = 13  # port
 
 
 class ToHost(enum.IntEnum):
@@ -52,6 +55,7 @@ class ToHost(enum.IntEnum):
     ROOM = 12  # under the root: free KiB, all KiB, free inodes, all inodes
     SIGNALLED = 13  # a signal that came from outside the sandbox
     REFUSED = 14  # a key of `REFUSALS`, in place of HELLO
+    CONNECTED = 15
 
 
 REFUSALS = {
@@ -67,6 +71,7 @@ class Stage(enum.IntEnum):
     EXEC = 3
     FILE = 4
     SOCKET = 5
+    TERMINAL = 6
 
 
 class Operation(enum.IntEnum):
@@ -83,6 +88,11 @@ class Operation(enum.IntEnum):
     UNPACK = 11
     KILL = 12
     WRITTEN = 13
+    TERMINAL = 14  # EXEC, on a terminal
+
+    @property
+    def is_command(self) -> bool:
+        return self in (Operation.EXEC, Operation.TERMINAL)
 
 
 _ANY, _PID = range(1 << 32), range(1, (1 << 22) + 1)
@@ -100,6 +110,7 @@ NUMBERS: Mapping[ToHost, tuple[range, ...]] = {
     ToHost.ROOM: (_ANY,) * 4,
     ToHost.SIGNALLED: (range(1, 16),),
     ToHost.REFUSED: (range(1, len(REFUSALS) + 1),),
+    ToHost.CONNECTED: (),
 }
 _TYPES = {kind.value: kind for kind in ToHost}
 _LAYOUTS = [struct.Struct(f"<{count}I") for count in range(6)]
@@ -110,6 +121,10 @@ class Frame(NamedTuple):
     stream: int
     numbers: tuple[int, ...] = ()
     data: bytes | memoryview = b""
+
+
+def is_forwarded(stream: int) -> bool:
+    return stream >= TUNNEL_BIT | FORWARD_BIT
 
 
 def encode(kind: int, stream: int, *numbers: int, data_size: int = 0) -> bytes:

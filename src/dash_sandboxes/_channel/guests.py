@@ -45,8 +45,7 @@ class Guests:
         command = call.command
         strings = request(command.argv, command.cwd, command.env)
         if len(strings) > MAX_REQUEST - 16:
-            is_command = call.operation is Operation.EXEC
-            return Outcome(errno.E2BIG, Stage.EXEC if is_command else Stage.FILE)
+            return Outcome(errno.E2BIG, Stage.EXEC if call.operation.is_command else Stage.FILE)
 
         def rescue(stuck: Exchange) -> None:
             self._tasks.start(self._kill_through_spare_guest(stuck, command.user))
@@ -92,12 +91,19 @@ class Guests:
         guest = self._current.get(user)
         if guest and guest.is_open and guest is not instead_of:
             return guest
-        self._refuse_if_ended()
+        self.refuse_if_ended()
         self._launches += 1
         try:
             return await self._starts.get(user, lambda: self._start(user))
         finally:
             self._launches -= 1
+
+    def refuse_if_ended(self) -> None:
+        if self._is_closed:
+            raise self._stopped()
+        for guest in self._launcher.guests:
+            if guest.fault:
+                raise guest.fault
 
     def open_ones(self) -> list[Connection]:
         return [guest for guest in self._current.values() if guest.is_open]
@@ -174,13 +180,6 @@ class Guests:
                 if not stuck.has_ended:
                     await _kill(spare, [-stuck.pid])
 
-    def _refuse_if_ended(self) -> None:
-        if self._is_closed:
-            raise self._stopped()
-        for guest in self._launcher.guests:
-            if guest.fault:
-                raise guest.fault
-
     def _stopped(self) -> NotRunningError:
         return NotRunningError(f"The sandbox {self._container.name} has been stopped.")
 
@@ -214,11 +213,12 @@ class Guests:
 
 
 def _ending(call: Call, outcome: Outcome, began: float, guest: Connection) -> Ending:
+    may_write = call.operation.is_command or call.operation in _WRITING
     return Ending(
         began=began,
         room=guest.room,
-        is_command=call.operation is Operation.EXEC,
-        may_write=call.operation is Operation.EXEC or call.operation in _WRITING,
+        is_command=call.operation.is_command,
+        may_write=may_write and outcome.stage is not Stage.TERMINAL,  # its ENOSPC is no full disk
         failed=bool(outcome.code or outcome.timed_out),
         signalled=outcome.code > 128 and not (outcome.stage or outcome.timed_out),
         errno=outcome.errno,

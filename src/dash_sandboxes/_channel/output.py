@@ -43,6 +43,7 @@ class Pipe:
         self._exchange: Exchange | None = None
         self._withheld = 0
         self._fits = SURELY_FITS
+        self._moves = 0  # of the buffer's start, which another reader may cause while one waits
 
     def __call__(self, exchange: Exchange, frame: Frame) -> None:
         self._exchange = exchange
@@ -56,23 +57,34 @@ class Pipe:
         self._ended = True
         self._arrived.set()
 
-    async def read(self) -> bytes:
-        """The next piece. Empty only at the end."""
-        while not self._buffer and not self._ended:
+    async def read(self, most: int = _STEP) -> bytes:
+        """The next piece. Empty only at the end, or if nothing is asked for."""
+        while most and not self._buffer and not self._ended:
             await self._more()
-        return self._take(_STEP)
+        return self._take(min(most, len(self._buffer)))
+
+    async def read_until(self, separator: bytes) -> bytes:
+        """With the separator. Empty, and nothing is taken, if the stream ends without one."""
+        start = 0
+        while (found := self._buffer.find(separator, start)) < 0:
+            if self._ended:
+                return b""
+            searched, moves = len(self._buffer), self._moves
+            await self._more()
+            start = max(searched - len(separator) + 1, 0) if moves == self._moves else 0
+        return self._take(found + len(separator))
 
     async def read_line(self) -> bytes:
-        searched = 0
-        while (newline := self._buffer.find(b"\n", searched)) < 0 and not self._ended:
-            searched = len(self._buffer)
-            await self._more()
-        return self._take(newline + 1 or len(self._buffer))
+        return await self.read_until(b"\n") or await self.read_all()
 
     async def read_all(self) -> bytes:
         while not self._ended:
             await self._more()
         return self._take(len(self._buffer))
+
+    def last_words(self) -> bytes:
+        """The end of what lies unread."""
+        return bytes(self._buffer[-_LAST_WORDS:])
 
     async def _more(self) -> None:
         if (size := len(self._buffer)) > self._fits:
@@ -90,12 +102,15 @@ class Pipe:
         except MemoryError:
             raise _too_large(size) from None
         del self._buffer[:size]
+        self._moves += 1
         self._fits = SURELY_FITS
         self._grant()
         return data
 
     def unread(self, data: bytes) -> None:
         self._buffer[:0] = data
+        self._moves += 1
+        self._arrived.set()
 
     def _grant(self, *, all_of_it: bool = False) -> None:
         size = self._withheld - (0 if all_of_it else max(len(self._buffer) - self._ahead, 0))

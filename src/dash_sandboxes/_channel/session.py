@@ -6,7 +6,7 @@ import errno
 import os
 from collections.abc import Sequence
 
-from .._errors import StartupError, UnknownUserError
+from .._errors import EngineError, StartupError, UnknownUserError
 from .._model.endpoints import Tunnel
 from .._model.engine import Container
 from .._model.evidence import Amount, Room
@@ -15,7 +15,9 @@ from .._runtime.once import Once
 from .._runtime.tasks import Tasks
 from .calls import Call, Outcome, run_on
 from .commands import Spawned, run_command
+from .connection import Connection
 from .files import Files
+from .forwards import Forwards
 from .frames import Operation
 from .guests import Guests
 from .judge import Judge
@@ -23,6 +25,8 @@ from .output import Tails
 from .tunnels import Tunnels
 
 _MEASURING_SECONDS = 60.0
+# All of a host's containers share some 3,000. A sandbox with fewer than this has not used them up.
+_MANY_TERMINALS = 1024
 
 
 class GuestSession(Files):
@@ -36,6 +40,7 @@ class GuestSession(Files):
         self._tasks = Tasks()
         self._guests = Guests(container, judge, self._tasks)
         self._tunnels = Tunnels(tunnels, self._tasks)
+        self._forwards = Forwards(self._ready_guest, self._tasks)
         self._once = Once[None]()
         self._lacks_working_dir = container.lacks_working_dir
 
@@ -62,11 +67,21 @@ class GuestSession(Files):
             self._judge.review_endpoints(await what_happened(failed), failed=failed)
         return result
 
-    async def spawn(self, command: Command) -> Spawned:
+    async def spawn(self, command: Command, *, tty: bool = False) -> Spawned:
         await self._stay_ready()
-        process = Spawned(self._guests.run, command, self._tasks)
+        process = Spawned(self._guests.run, command, self._tasks, tty=tty)
         await process.started()
+        if process.found_no_free_terminal and not await self._holds_many_terminals():
+            raise EngineError(
+                "The host has no terminals left, and this sandbox did not use them up.",
+                remedy="Raise the host's kernel.pty.max, or run fewer sandboxes at once.",
+            )
         return process
+
+    async def forward(self, port: int) -> int:
+        await self._ready_guest()  # for its errors, of which a connection can tell nobody
+        self._guests.refuse_if_ended()
+        return self._forwards.open(port)
 
     def paused(self) -> contextlib.AbstractAsyncContextManager[None]:
         """While we freeze the container, new calls wait, and its silence and time do not count."""
@@ -117,6 +132,16 @@ class GuestSession(Files):
         if self._lacks_working_dir:
             await self._once.get("working directory", self._make_working_dir)
             self._lacks_working_dir = False
+
+    async def _ready_guest(self) -> Connection:
+        await self._stay_ready()
+        return await self._guests.get(None)
+
+    async def _holds_many_terminals(self) -> bool:
+        try:
+            return len(await self.list_dir("/dev/pts", user=None)) >= _MANY_TERMINALS
+        except OSError:  # only its contents can have hidden them
+            return True
 
     async def _run_file_call(self, call: Call) -> Outcome:
         if self._lacks_working_dir or self._tunnels.need_opening:

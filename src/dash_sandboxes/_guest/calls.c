@@ -65,10 +65,10 @@ static struct request parse_request(const struct frame *frame) {
     return request;
 }
 
-/* Fills in the call's ends of its three pipes and its status socket, and the child's. */
+/* Fills in the call's ends of its status socket and of any pipes, and the child's. */
 static bool connect_child(struct stream *call, int child[4], uint32_t operation) {
     int *ours[] = {&call->input, &call->output[0], &call->output[1], &call->status};
-    for (int i = 0; i < 4; i++) {
+    for (int i = call->has_terminal ? 3 : 0; i < 4; i++) {
         int pair[2];
         if (i < 3 ? pipe(pair) : socketpair(AF_UNIX, SOCK_STREAM, 0, pair)) return false;
         *ours[i] = tracked(pair[i == 0]);
@@ -91,12 +91,14 @@ void call_start(const struct frame *frame) {
     struct request request = parse_request(frame);
     struct stream *call = stream_add(frame->stream, CALL);
     int child[4] = {-1, -1, -1, -1};
-    call->pid = connect_child(call, child, request.operation) ? fork() : -1;
+    bool lacks_terminal = request.operation == OP_TERMINAL && !terminal_open(call, child);
+    call->pid = !lacks_terminal && connect_child(call, child, request.operation) ? fork() : -1;
     if (!call->pid) child_run(&request, child);
     if (call->pid < 0) {
-        SEND(call->id, FAILED, STAGE_FORK, errno);
+        SEND(call->id, FAILED, lacks_terminal ? STAGE_TERMINAL : STAGE_FORK, errno);
         stream_remove(call);
     } else {
+        if (call->has_terminal) terminal_await_claim(call);
         /* The child waits for this byte, so a call that the host never heard of never ran. */
         SEND(call->id, STARTED, (uint32_t)call->pid);
         channel_flush();
@@ -107,8 +109,10 @@ void call_start(const struct frame *frame) {
 }
 
 void call_signal(const struct stream *call, int signal) {
+    pid_t job = terminal_foreground(call); /* a shell gives each job a group of its own */
     /* A child that has only just been forked has no group of its own yet. */
     if (kill(-call->pid, signal) && !call->exited) kill(call->pid, signal);
+    if (job && job != call->pid) kill(-job, signal);
 }
 
 void call_stop(struct stream *call, uint32_t grace_ms) {
@@ -131,6 +135,8 @@ void calls_leave_time_to_host(void) {
 static void mark_exited(struct stream *call, int code) {
     call->exited = true;
     call->code = code;
+    close_fd(&call->slave);
+    if (call->has_terminal) close_fd(&call->input); /* it would be ready for ever, and take nothing */
     int64_t linger = now_ms() + LINGER_MS;
     if (!call->deadline || linger < call->deadline) call->deadline = linger;
 }
@@ -147,6 +153,10 @@ void calls_reap(void) {
 static void stop_listening(struct stream *call) {
     call->credit += LAST_OUTPUT;
     call->deadline = 0;
+    if (call->has_terminal) {
+        terminal_send_rest(call);
+        return;
+    }
     for (int i = 0; i < 2; i++) {
         int held;
         if (call->output[i] < 0 || ioctl(call->output[i], FIONREAD, &held)) held = 0;

@@ -103,12 +103,13 @@ _Noreturn void child_run(const struct request *request, const int fds[4]) {
         for (int fd = STATUS_FD + 1; fd <= highest_fd; fd++) close(fd);
     prctl(PR_SET_DUMPABLE, 1);
     raise_oom_score();
+    if (request->operation == OP_TERMINAL) terminal_claim();
     block_signals(false);
 
     char go;
     if (read(STATUS_FD, &go, 1) != 1) _exit(125);
     if (chdir(request->cwd)) child_fail(STAGE_CHDIR, errno);
-    if (request->operation != OP_EXEC) {
+    if (request->operation != OP_EXEC && request->operation != OP_TERMINAL) {
         run_file_operation(request);
         _exit(0);
     }

@@ -23,19 +23,21 @@ enum {
     MAX_TUNNELS = 256,
 };
 #define TUNNEL_BIT 0x80000000u
+#define FORWARD_BIT 0x40000000u
 
 enum to_guest {
     START = 1, INPUT, END_INPUT, GRANT, SIGNAL, STOP, LISTEN, CLOSE, PING, TIME_LIMIT, PAUSING,
+    RESIZE, CONNECT,
 };
 enum to_host {
     HELLO = 1, STARTED, STDOUT, STDERR, TAKEN, EXITED, FAILED, STALE, ACCEPTED, END_OUTPUT, PONG,
-    ROOM, SIGNALLED, REFUSED,
+    ROOM, SIGNALLED, REFUSED, CONNECTED,
 };
 enum refusal { NOT_REFUSED, NO_SUCH_USER, NO_SUCH_GROUP, NO_SUCH_IDS };
-enum stage { STAGE_FORK = 1, STAGE_CHDIR, STAGE_EXEC, STAGE_FILE, STAGE_SOCKET };
+enum stage { STAGE_FORK = 1, STAGE_CHDIR, STAGE_EXEC, STAGE_FILE, STAGE_SOCKET, STAGE_TERMINAL };
 enum operation {
     OP_EXEC = 1, OP_READ, OP_WRITE, OP_STAT, OP_LIST, OP_MAKE_DIRS, OP_REMOVE, OP_RENAME,
-    OP_REAL_PATH, OP_PACK, OP_UNPACK, OP_KILL, OP_WRITTEN,
+    OP_REAL_PATH, OP_PACK, OP_UNPACK, OP_KILL, OP_WRITTEN, OP_TERMINAL,
 };
 
 static inline uint32_t get32(const uint8_t *at) {
@@ -99,8 +101,15 @@ struct stream {
 
     uint32_t endpoint; /* of a listener */
 
+    bool is_forwarded; /* a tunnel that the host has opened, to `port` */
+    uint16_t port;
+    int connecting;  /* the address family that it is trying, or 0 */
+    int write_error; /* to be told once its output has been sent */
+
     pid_t pid; /* of a call, and its process group */
     int status;
+    bool has_terminal; /* `input` and `output[0]` are then its master */
+    int slave;
     bool exited, stopping;
     int code;
     int64_t deadline; /* 0 for none */
@@ -136,6 +145,14 @@ _Noreturn void child_run(const struct request *request, const int fds[4]);
 _Noreturn void child_fail(enum stage stage, int error);
 int execute(char **argv);
 
+/* terminals.c */
+bool terminal_open(struct stream *call, int child[3]);
+void terminal_claim(void);
+void terminal_await_claim(const struct stream *call);
+pid_t terminal_foreground(const struct stream *call);
+void terminal_resize(const struct stream *call, uint32_t rows, uint32_t columns);
+void terminal_send_rest(struct stream *call);
+
 /* files.c, trees.c: file operations, which run in a child and end it if they fail */
 enum { ENTRY_SIZE = 24 }; /* u32 mode, u64 size, i64 mtime in ns, u32 name size; then the name */
 void run_file_operation(const struct request *request);
@@ -158,6 +175,11 @@ void room_measure_written(char **arguments);
 void tunnel_listen(uint32_t id, uint32_t endpoint, uint32_t port);
 bool tunnels_have_room(void);
 void tunnel_accept(const struct stream *listener);
+void tunnel_connect(uint32_t id, uint32_t port);
+void tunnel_finish_connecting(struct stream *tunnel);
+void tunnel_end_input(const struct stream *tunnel);
+void tunnel_write_failed(struct stream *tunnel, int error);
+void tunnel_output_ended(const struct stream *tunnel, int error);
 void tunnel_close(struct stream *tunnel);
 
 /* serve.c */

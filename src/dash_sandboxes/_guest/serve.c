@@ -54,6 +54,12 @@ static void handle(const struct frame *frame) {
     case PAUSING:
         calls_leave_time_to_host();
         break;
+    case RESIZE:
+        if (is_call) terminal_resize(stream, number(frame, 0), number(frame, 1));
+        break;
+    case CONNECT:
+        tunnel_connect(frame->stream, number(frame, 0));
+        break;
     case LISTEN:
         tunnel_listen(frame->stream, number(frame, 0), number(frame, 1));
         break;
@@ -82,6 +88,10 @@ static void watch(int fd, short events, struct stream *owner) {
 static void watch_stream(struct stream *stream, int64_t now) {
     if (stream->kind == LISTENER && !tunnels_have_room()) return;
     if (stream->kind == DISCARD && now < discard_again_at) return;
+    if (stream->connecting) {
+        watch(stream->output[0], POLLOUT, stream);
+        return;
+    }
     if (stream->pending_size) watch(stream->input, POLLOUT, stream);
     for (int i = 0; i < 2; i++)
         if (stream->credit && stream->owed[i]) watch(stream->output[i], POLLIN, stream);
@@ -96,7 +106,8 @@ static void discard(struct stream *stream) {
 }
 
 static void serve_ready(struct stream *stream, const struct pollfd *ready) {
-    if (ready->events == POLLOUT) stream_write(stream);
+    if (stream->connecting) tunnel_finish_connecting(stream);
+    else if (ready->events == POLLOUT) stream_write(stream);
     else if (stream->kind == LISTENER) tunnel_accept(stream);
     else if (stream->kind == DISCARD) discard(stream);
     else stream_read(stream, ready->fd == stream->output[1]);

@@ -1,8 +1,6 @@
 /* Moves bytes between the channel and a call's pipes or a tunnel's socket, within credit. */
 #include "guest.h"
 
-#include <sys/socket.h>
-
 struct stream *streams;
 int highest_fd = 64; /* covers what we may have inherited */
 
@@ -20,7 +18,7 @@ struct stream *stream_add(uint32_t id, int kind) {
     struct stream *stream = resize(NULL, sizeof *stream);
     *stream = (struct stream){
         .next = streams, .id = id, .kind = kind, .input = -1, .output = {-1, -1}, .status = -1,
-        .credit = OUTPUT_WINDOW, .owed = {SIZE_MAX, SIZE_MAX},
+        .slave = -1, .credit = OUTPUT_WINDOW, .owed = {SIZE_MAX, SIZE_MAX},
     };
     return streams = stream;
 }
@@ -33,6 +31,7 @@ void stream_remove(struct stream *stream) {
     close_fd(&stream->output[0]);
     close_fd(&stream->output[1]);
     close_fd(&stream->status);
+    close_fd(&stream->slave);
     free(stream->pending);
     free(stream);
 }
@@ -42,7 +41,7 @@ static size_t offer(struct stream *stream, const uint8_t *data, size_t size) {
     ssize_t taken = stream->input < 0 ? (ssize_t)size : write(stream->input, data, size);
     if (taken < 0 && (errno == EAGAIN || errno == EINTR)) return 0;
     if (taken < 0) {
-        if (stream->kind == TUNNEL) SEND(stream->id, FAILED, STAGE_SOCKET, errno);
+        if (stream->kind == TUNNEL) tunnel_write_failed(stream, errno);
         close_fd(&stream->input);
         taken = (ssize_t)size;
     }
@@ -68,7 +67,7 @@ void stream_write(struct stream *stream) {
     free(stream->pending);
     stream->pending = NULL;
     if (!stream->input_ended) return;
-    if (stream->kind == TUNNEL && stream->input >= 0) shutdown(stream->input, SHUT_WR);
+    if (stream->kind == TUNNEL && stream->input >= 0) tunnel_end_input(stream);
     close_fd(&stream->input);
 }
 
@@ -80,8 +79,8 @@ void stream_read(struct stream *stream, int which) {
         stream->credit -= (size_t)got;
         if (*owed != SIZE_MAX) *owed -= (size_t)got;
     } else if (!got || (errno != EAGAIN && errno != EINTR)) {
-        if (stream->kind == TUNNEL && got) SEND(stream->id, FAILED, STAGE_SOCKET, errno);
-        else if (stream->kind == TUNNEL) channel_send(stream->id, END_OUTPUT, 0, NULL);
+        /* A terminal ends with EIO. */
+        if (stream->kind == TUNNEL) tunnel_output_ended(stream, got ? errno : 0);
         close_fd(&stream->output[which]);
     }
 }

@@ -1,18 +1,31 @@
 """A command that `spawn` started, for async and for blocking callers."""
 
+import contextlib
+import functools
 import signal as signals
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+import sys
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator
+from typing import Any, Concatenate, ParamSpec
 
 from .._channel.commands import Spawned
 from .._channel.output import Pipe
 from .._errors import CommandTimeoutError, SandboxError
-from .._model.arguments import as_bytes
+from .._model.arguments import as_bytes, as_separator, as_whole_number, check_read_timeout
 from .._runtime.loop import call, call_sync, soon
 from .blocking import Blocking, blocking
 
+P = ParamSpec("P")
+Reading = Coroutine[Any, Any, bytes]
+
+_QUOTED_BYTES = 200
+_LARGEST_SIDE = 65535
+
 
 class Output:
-    """One of a process's streams. Iterating gives bytes as they arrive."""
+    """One of a process's streams. Iterating gives bytes as they arrive.
+
+    A read that times out, fails or is cancelled takes nothing, so the next one loses nothing.
+    """
 
     def __init__(self, spawned: Spawned, pipe: Pipe) -> None:
         self._spawned = spawned
@@ -22,35 +35,89 @@ class Output:
         while data := await self._next():
             yield data
 
-    async def read(self) -> bytes:
-        """Everything, up to the end."""
-        return await self._take(self._pipe.read_all, needs_end=True)
+    async def read(self, n: int = -1, *, timeout: float | None = None) -> bytes:
+        """Up to `n` bytes, as soon as there are any. Without `n`, everything up to the end."""
+        most = as_whole_number("n", n, -1, sys.maxsize)
+        if most < 0:
+            return await self._take(self._pipe.read_all, timeout, "the end", needs_end=True)
+        return await self._take(lambda: self._pipe.read(most), timeout, "more")
 
-    async def readline(self) -> bytes:
+    async def readline(self, *, timeout: float | None = None) -> bytes:
         """With its newline. Empty at the end."""
-        return await self._take(self._pipe.read_line)
+        return await self._take(self._pipe.read_line, timeout, "a whole line")
+
+    async def readuntil(self, separator: str | bytes, *, timeout: float | None = None) -> bytes:
+        """Up to and with the separator. Raises `EOFError` if the output ends without one."""
+        wanted = as_separator(separator)
+
+        async def read() -> bytes:
+            if data := await self._pipe.read_until(wanted):
+                return data
+            code = self._spawned.exit_code()
+            raise EOFError(
+                f"The process exited with {code} before it printed {separator!r}. {self._unread()}"
+            )
+
+        return await self._take(read, timeout, repr(separator))
 
     async def _next(self) -> bytes:
-        return await self._take(self._pipe.read)
+        return await self._take(self._pipe.read, None, "more")
 
-    async def _take(self, read: Callable[[], Awaitable[bytes]], needs_end: bool = False) -> bytes:
+    async def _take(
+        self,
+        read: Callable[[], Awaitable[bytes]],
+        timeout: float | None,
+        awaited: str,
+        needs_end: bool = False,
+    ) -> bytes:
+        check_read_timeout(timeout)
+
+        async def in_time() -> bytes:
+            try:
+                async with self._spawned.time_limit(timeout):
+                    return await read()
+            except TimeoutError:
+                words = self._pipe.last_words().decode(errors="replace")
+                is_stdout = self._pipe is self._spawned.stdout
+                raise CommandTimeoutError(
+                    f"Waited {timeout:g} seconds for {awaited} in the process's output. "
+                    f"{self._unread()}",
+                    stdout=words if is_stdout else "",
+                    stderr="" if is_stdout else words,
+                ) from None
+
+        with self._putting_back() as noting:
+
+            async def checked() -> bytes:
+                data = await noting(in_time())
+                if needs_end or not data:
+                    self._spawned.exit_code()  # output that broke off must not look complete
+                return data
+
+            return await call(checked())
+
+    @contextlib.contextmanager
+    def _putting_back(self) -> Iterator[Callable[[Reading], Reading]]:
+        """If the block fails, what a read inside the given wrapper took is unread again."""
         data = b""
 
-        async def checked() -> bytes:
+        async def noting(reading: Reading) -> bytes:
             nonlocal data
-            data = await read()
-            if needs_end or not data:
-                self._spawned.exit_code()  # output that broke off must not look complete
+            data = await reading
             return data
 
         async def put_back() -> None:
             self._pipe.unread(data)
 
         try:
-            return await call(checked())
+            yield noting
         except BaseException:
             soon(put_back)  # not as the call's `undo`, which the next read could overtake
             raise
+
+    def _unread(self) -> str:
+        tail = self._pipe.last_words()[-_QUOTED_BYTES:]
+        return f"What is still unread ends with {tail!r}." if tail else "Nothing lies unread."
 
 
 class Process:
@@ -73,10 +140,17 @@ class Process:
         await call(self._spawned.write(as_bytes(data)))
 
     async def close_stdin(self) -> None:
+        """On a terminal this types Ctrl-D, and more can be written afterwards."""
         await call(self._spawned.close_stdin())
 
+    async def resize(self, rows: int, columns: int) -> None:
+        """Set the size of its terminal. Does nothing once it has ended."""
+        rows = as_whole_number("rows", rows, 1, _LARGEST_SIDE)
+        columns = as_whole_number("columns", columns, 1, _LARGEST_SIDE)
+        await call(self._spawned.resize(rows, columns))
+
     async def kill(self, signal: int = signals.SIGKILL) -> None:
-        """Signal its process group. Does nothing once it has ended."""
+        """Signal its process group, and its terminal's foreground job, unless it has ended."""
         if not 0 < signal <= 64:
             raise ValueError(f"{signal} is not a signal.")
         await call(self._spawned.kill(signal))
@@ -89,16 +163,31 @@ class Process:
         return code
 
 
+def _blocking_read(
+    method: Callable[Concatenate[Output, P], Reading],
+) -> Callable[Concatenate[Blocking[Output], P], bytes]:
+    """Like `blocking`, but a KeyboardInterrupt that comes just as the read ends loses nothing."""
+
+    @functools.wraps(method)
+    def wait(self: Blocking[Output], /, *args: P.args, **kwargs: P.kwargs) -> bytes:
+        with self._async._putting_back() as noting:
+            return call_sync(noting(method(self._async, *args, **kwargs)))
+
+    return wait
+
+
 class SyncOutput(Blocking[Output]):
     def __init__(self, output: Output) -> None:
         self._async = output
 
     def __iter__(self) -> Iterator[bytes]:
-        while data := call_sync(self._async._next()):
+        while data := self._next():
             yield data
 
-    read = blocking(Output.read)
-    readline = blocking(Output.readline)
+    read = _blocking_read(Output.read)
+    readline = _blocking_read(Output.readline)
+    readuntil = _blocking_read(Output.readuntil)
+    _next = _blocking_read(Output._next)
 
 
 class SyncProcess(Blocking[Process]):
@@ -116,5 +205,6 @@ class SyncProcess(Blocking[Process]):
 
     write = blocking(Process.write)
     close_stdin = blocking(Process.close_stdin)
+    resize = blocking(Process.resize)
     kill = blocking(Process.kill)
     wait = blocking(Process.wait)

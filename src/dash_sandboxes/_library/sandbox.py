@@ -14,7 +14,14 @@ from .._core.usage import usage_of
 from .._errors import OutputLimitError
 from .._loading.resolve import Resolved, Source, resolve
 from .._model import endpoints
-from .._model.arguments import SandboxPath, as_bytes, as_limit, make_command, sandbox_path
+from .._model.arguments import (
+    SandboxPath,
+    as_bytes,
+    as_limit,
+    as_whole_number,
+    make_command,
+    sandbox_path,
+)
 from .._model.configs import BridgeConfig, ContainerConfig, PodmanConfig
 from .._model.engine import Measurable, Stats
 from .._model.images import Snapshot
@@ -141,15 +148,24 @@ class Sandbox:
         cwd: SandboxPath | None = None,
         env: Mapping[str, str] | None = None,
         user: str | None = None,
+        tty: bool = False,
     ) -> Process:
-        """Start a command and return at once, with its streams open."""
+        """Start a command and return at once, with its streams open.
+
+        With `tty` it runs on a terminal of its own, all of whose output comes on `stdout`.
+        """
         session = self._guest_session("spawn")
         made = make_command(session.working_dir, command, cwd=cwd, env=env, user=user)
 
         async def undo(spawned: Spawned) -> None:
             spawned.cancel()
 
-        return Process(await call(session.spawn(made), undo))
+        return Process(await call(session.spawn(made, tty=bool(tty)), undo))
+
+    async def forward(self, port: int) -> int:
+        """A port on the host's 127.0.0.1 that leads to this TCP port inside, until `stop`."""
+        session = self._guest_session("forward")
+        return await call(session.forward(as_whole_number("port", port, 1, 65535)))
 
     @overload
     async def read_file(

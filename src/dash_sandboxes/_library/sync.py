@@ -43,6 +43,7 @@ class SyncSandbox(Blocking[Sandbox]):
 
     start = blocking(Sandbox.start)
     exec = blocking(Sandbox.exec)
+    forward = blocking(Sandbox.forward)
     write_file = blocking(Sandbox.write_file)
     stat = blocking(Sandbox.stat)
     list_dir = blocking(Sandbox.list_dir)
@@ -95,8 +96,10 @@ class SyncSandbox(Blocking[Sandbox]):
         cwd: SandboxPath | None = None,
         env: Mapping[str, str] | None = None,
         user: str | None = None,
+        tty: bool = False,
     ) -> SyncProcess:
-        return SyncProcess(call_sync(self._async.spawn(command, cwd=cwd, env=env, user=user)))
+        spawning = self._async.spawn(command, cwd=cwd, env=env, user=user, tty=tty)
+        return SyncProcess(call_sync(spawning))
 
     def fork(self) -> Self:
         return self.forks(1)[0]

@@ -1,5 +1,7 @@
 """Turns a caller's arguments into what a `Session` takes."""
 
+import numbers
+import operator
 import os
 import posixpath
 from collections.abc import Mapping, Sequence
@@ -26,6 +28,31 @@ def as_limit(name: str, limit: float | None) -> int:
     if limit is not None and not limit >= 0:
         raise ValueError(f"{name} cannot be negative: give a number of bytes, not {limit}.")
     return NO_LIMIT if limit is None else int(min(limit, NO_LIMIT))
+
+
+def as_whole_number(name: str, value: int, least: int, most: int) -> int:
+    wanted = f"{name} must be a whole number from {least} to {most}, not {value!r}."
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise TypeError(wanted)
+    if not least <= operator.index(value) <= most:
+        raise ValueError(wanted)
+    return operator.index(value)
+
+
+def as_separator(separator: str | bytes) -> bytes:
+    if not isinstance(separator, str | bytes | bytearray | memoryview):
+        raise TypeError(f"The separator must be a str or bytes, not {separator!r}.")
+    if not separator:
+        raise ValueError("The separator is empty: give the text to wait for, or use read(n).")
+    return as_bytes(separator)
+
+
+def check_read_timeout(timeout: float | None) -> None:
+    wanted = f"timeout must be 0 or more seconds, or None, not {timeout!r}."
+    if timeout is not None and not isinstance(timeout, numbers.Real):
+        raise TypeError(wanted)
+    if timeout is not None and not timeout >= 0:
+        raise ValueError(wanted)
 
 
 def make_command(
