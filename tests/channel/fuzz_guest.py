@@ -31,7 +31,8 @@ def number():
 
 def start():
     argv, env = (rng.choices(WORDS, k=rng.randint(low, 3)) for low in (1, 0))
-    counts = struct.pack("<4I", rng.choice([*range(13), 14, 11, 11, 1]), 1, len(argv), len(env))
+    operation = rng.choice([*range(13), 15, 11, 11, 1, 14, 14, 14])
+    counts = struct.pack("<4I", operation, 1, len(argv), len(env))
     return counts + b"".join(word + b"\0" for word in [b"/tmp/fuzz", *argv, *env])
 
 
@@ -42,7 +43,7 @@ def tree():
 
 
 def frame():
-    kind = rng.choice([1, 1, 1, 2, 2, 2, *range(3, 11)])
+    kind = rng.choice([1, 1, 1, 2, 2, 2, *range(3, 14), 12, 13])
     if kind == 1:
         payload = start()
     elif kind == 2:
@@ -61,6 +62,21 @@ def drain(sock):
             pass
 
 
+def greet(family, address):
+    """A server for CONNECT to find. It answers, and hangs up with the input unread."""
+    server = socket.create_server(address, family=family)
+
+    def serve():
+        while True:
+            with contextlib.suppress(OSError), server.accept()[0] as client:
+                client.sendall(b"hello")
+                client.recv(1)
+
+    threading.Thread(target=serve, daemon=True).start()
+
+
+greet(socket.AF_INET, ("127.0.0.1", 255))
+greet(socket.AF_INET6, ("::1", 15))
 os.makedirs("/tmp/fuzz", exist_ok=True)  # noqa: PTH103
 os.chown("/tmp/fuzz", 1000, 1000)
 endings = Counter()

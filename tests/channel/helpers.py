@@ -1,6 +1,16 @@
 import asyncio
 import time
 
+import pytest
+
+# For a module whose tests CI has time to run only once.
+SANITIZED_IN_CI = pytest.mark.parametrize(
+    "variant",
+    [*(pytest.param(each, marks=pytest.mark.slow) for each in ("socket", "stdio")), "sanitized"],
+    indirect=True,
+    scope="module",
+)
+
 
 async def eventually(box, command, *, succeeds=True, user=None):
     deadline = time.monotonic() + 60

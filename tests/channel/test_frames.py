@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import errno
 import re
 import socket
 import stat
@@ -9,7 +10,7 @@ from itertools import pairwise
 from pathlib import Path
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dash_sandboxes import EngineError, ProtocolError, SandboxError, _guest
@@ -19,6 +20,7 @@ from dash_sandboxes._channel.session import GuestSession
 from dash_sandboxes._core.blame import Blame
 from dash_sandboxes._model.engine import ContainerState, Stream
 from dash_sandboxes._model.session import Command
+from tests import support
 from tests.core.fakes import Unremarkable
 
 
@@ -81,6 +83,8 @@ def test_both_ends_number_things_alike():
     for name in ("MAX_DATA", "MAX_REQUEST", "INPUT_WINDOW", "OUTPUT_WINDOW", "MAX_TUNNELS"):
         value, shift = re.search(rf"{name} = (\d+)(?: << (\d+))?", header).groups("0")
         assert int(value) << int(shift) == getattr(frames, name)
+    for name in ("TUNNEL_BIT", "FORWARD_BIT"):
+        assert int(re.search(rf"{name} (0x\d+)", header)[1], 16) == getattr(frames, name)
 
 
 class ScriptedGuest(Unremarkable):
@@ -129,6 +133,8 @@ def attempt(guest, work=lambda session: session.exec(Command(["x"], "/"))):
 
 
 STARTED, EXITED = encode(ToHost.STARTED, 1, 7), encode(ToHost.EXITED, 1, 0, 0)
+FORWARDED = frames.TUNNEL_BIT | frames.FORWARD_BIT | 1
+CONNECTED = encode(ToHost.CONNECTED, FORWARDED)
 
 
 def test_only_a_call_that_never_started_is_repeated():
@@ -150,6 +156,8 @@ def test_only_a_call_that_never_started_is_repeated():
         encode(ToHost.EXITED, 1, 256, 0),
         STARTED + encode(ToHost.STALE, 1),
         encode(ToHost.HELLO, 0, 1, 2, 0, 0, 0),
+        encode(ToHost.CONNECTED, 1),
+        encode(ToHost.ACCEPTED, FORWARDED, 0),
     ],
 )
 def test_a_bad_frame_ends_the_session(said):
@@ -195,6 +203,67 @@ def test_whatever_a_guest_says_ends_in_a_result_or_a_known_error(pieces, work):
         assert error.filename
     except SandboxError as error:
         assert error.message
+
+
+async def fetch_through_a_forward(session):
+    """What a client gets, and whether that ended with no reset."""
+    port, loop, data = await session.forward(80), asyncio.get_running_loop(), b""
+    with socket.socket() as client:
+        client.setblocking(False)
+        try:
+            await loop.sock_connect(client, ("127.0.0.1", port))
+            while piece := await loop.sock_recv(client, 1 << 16):
+                data += piece
+        except ConnectionResetError:
+            return data, False
+    return data, True
+
+
+ANSWER = CONNECTED + encode(ToHost.STDOUT, FORWARDED, data=b"answer")
+
+
+@pytest.mark.parametrize(
+    ("pieces", "expected"),
+    [
+        ([ANSWER + encode(ToHost.END_OUTPUT, FORWARDED)], (b"answer", True)),
+        ([ANSWER + encode(ToHost.FAILED, FORWARDED, frames.Stage.SOCKET, 32)], (b"answer", False)),
+        ([ANSWER, ANSWER], (b"answer", False)),
+        ([b"", ANSWER + encode(ToHost.END_OUTPUT, FORWARDED)], (b"answer", True)),
+        ([b""], (b"", False)),
+    ],
+    ids=["whole", "broken", "guest lost", "guest lost before it connected", "every guest lost"],
+)
+def test_a_forwarded_answer_looks_complete_only_if_it_is(private_network, pieces, expected):
+    assert attempt(ScriptedGuest(*pieces), fetch_through_a_forward) == expected
+
+
+@settings(max_examples=support.fuzz_rounds(40))
+@given(st.lists(valid_frames(st.sampled_from([0, 1, FORWARDED, FORWARDED, FORWARDED + 1]))))
+def test_whatever_a_guest_says_a_forwarded_connection_ends(private_network, said):
+    script = CONNECTED + b"".join(map(wire, said))
+    data, is_whole = attempt(ScriptedGuest(script), fetch_through_a_forward)
+    ours = [frame for frame in said if frame.stream == FORWARDED]
+    assert b"".join(frame.data for frame in ours).startswith(data)
+    assert not is_whole or ToHost.END_OUTPUT in [frame.type for frame in ours]
+
+
+@pytest.mark.parametrize("held", [3, 3000])
+def test_who_has_used_up_the_terminals(held, monkeypatch):
+    async def listing(*_, **__):
+        return [None] * held
+
+    async def spawn(session):
+        process = await session.spawn(Command(["x"], "/"), tty=True)
+        return process.exit_code(), await process.stdout.read_all()
+
+    monkeypatch.setattr(GuestSession, "list_dir", listing)
+    guest = ScriptedGuest(encode(ToHost.FAILED, 1, frames.Stage.TERMINAL, errno.ENOSPC))
+    if held == 3:
+        with pytest.raises(EngineError, match="host has no terminals left"):
+            attempt(guest, spawn)
+    else:
+        message = b"cannot open a terminal for x: /dev/ptmx: too many are open\n"
+        assert attempt(guest, spawn) == (126, message)
 
 
 def entry(kind, name, contents=None):
