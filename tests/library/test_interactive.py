@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import socket
 import sys
 import tempfile
 
@@ -59,17 +58,17 @@ async def test_a_forks_pause_counts_toward_no_timeout(box):
     await process.kill()
 
 
-def test_connections_never_take_the_descriptors_that_commands_need(debian_image):
+def test_connections_leave_descriptors_for_commands_and_wait_in_order(debian_image):
     service = {"image": debian_image, "network_mode": "none", "command": "sleep 1d", "init": True}
     config = {"services": {"default": service | {"ulimits": {"nofile": 128}}}}
     with SyncSandbox(config) as box, contextlib.ExitStack() as stack:
         port = box.forward(start_server(box)[1])
-        clients = [stack.enter_context(connect(port, "echo")) for _ in range(100)]
+        clients = [stack.enter_context(connect(port, "echo")) for _ in range(700)]
         assert all(map(echoes, clients[:30]))
         assert box.exec("ulimit -n").stdout == "128\n"
-        for client in clients:
-            client.shutdown(socket.SHUT_WR)
-        assert [client.recv(1) for client in clients] == [b""] * 100
+        for client in clients:  # one that was overtaken would wait for ever
+            assert echoes(client)
+            client.close()
 
 
 async def test_a_connection_cannot_say_that_the_host_failed_but_forward_can(busybox_image, caplog):

@@ -34,6 +34,7 @@ class Forwards:
         self._tasks = tasks
         self._host_ports: dict[int, int] = {}
         self._places = asyncio.Semaphore(_AT_ONCE)
+        self._in_line, self._first_in_line = 0, asyncio.Lock()
 
     def open(self, port: int) -> int:
         """The host's port that leads to this one, until `tasks` is closed."""
@@ -71,20 +72,30 @@ class Forwards:
                 client.close(reset=True)
 
     async def _connect(self, port: int) -> "_Inside":
-        """The client's bytes are not touched until this has succeeded, so it may try again."""
-        may_lose_a_guest = True
-        while True:
+        """While the guest is short of descriptors, connections take them in order."""
+        if not self._in_line and (inside := await self._try_to_connect(port)):
+            return inside
+        self._in_line += 1
+        try:
+            async with self._first_in_line:
+                while not (inside := await self._try_to_connect(port)):
+                    await asyncio.sleep(_RETRY_SECONDS)
+                return inside
+        finally:
+            self._in_line -= 1
+
+    async def _try_to_connect(self, port: int) -> "_Inside | None":
+        """None if the guest has no descriptor to spare. None of the client's bytes are sent yet."""
+        for _ in range(2):  # the first guest may have been killed a moment ago
             inside = _Inside(await self._get_guest(), port)
             await inside.exchange.wait_started()
             if inside.exchange.has_started:
                 return inside
-            last = inside.exchange.last
-            if last is None and may_lose_a_guest:
-                may_lose_a_guest = False
-            elif last and outcome_of(last).errno == errno.EMFILE:
-                await asyncio.sleep(_RETRY_SECONDS)
-            else:
-                raise ConnectionRefusedError
+            if last := inside.exchange.last:
+                if outcome_of(last).errno == errno.EMFILE:
+                    return None
+                break
+        raise ConnectionRefusedError
 
 
 class _Inside:
