@@ -73,7 +73,8 @@ SANDBOX = {
     "service(name)",
     "exec(command, *, input=None, cwd=None, env=None, user=None, timeout=None, truncate=None, "
     "output_limit=10485760)",
-    "spawn(command, *, cwd=None, env=None, user=None)",
+    "spawn(command, *, cwd=None, env=None, user=None, tty=False)",
+    "forward(port)",
     "read_file(path, text=True, *, user=None, limit=None)",
     "write_file(path, contents, *, user=None, mode=None)",
     "stat(path, *, user=None)",
@@ -91,14 +92,26 @@ SANDBOX = {
     "changes()",
     "resolve_outside_endpoint(url)",
 }
-PROCESS = {"returncode", "write(data)", "close_stdin()", "kill(signal=9)", "wait(timeout=None)"}
+PROCESS = {
+    "returncode",
+    "write(data)",
+    "close_stdin()",
+    "kill(signal=9)",
+    "wait(timeout=None)",
+    "resize(rows, columns)",
+}
+OUTPUT = {
+    "read(n=-1, *, timeout=None)",
+    "readline(*, timeout=None)",
+    "readuntil(separator, *, timeout=None)",
+}
 MEMBERS = {
     dash_sandboxes.Sandbox: SANDBOX,
     dash_sandboxes.SyncSandbox: SANDBOX,
     dash_sandboxes.Process: PROCESS,
     dash_sandboxes.SyncProcess: PROCESS,
-    Output: {"read()", "readline()"},
-    SyncOutput: {"read()", "readline()"},
+    Output: OUTPUT,
+    SyncOutput: OUTPUT,
     dash_sandboxes.ExecResult: {
         *("returncode", "success", "truncated"),
         *("stdout", "stderr", "stdout_bytes", "stderr_bytes"),

@@ -3,14 +3,13 @@
 import asyncio
 import contextlib
 import errno
-import os
 import socket
-import weakref
 from collections.abc import Awaitable, Callable
 
 from .._egress.lines import SocketLine, join
 from .._errors import SandboxError, host_errors
 from .._runtime.logs import warn_once
+from .._runtime.spawning import keep_from_children
 from .._runtime.tasks import Tasks
 from .calls import outcome_of
 from .connection import Connection
@@ -23,8 +22,6 @@ _AT_ONCE = 512
 _BACKLOG = 4096
 _RETRY_SECONDS = 0.1
 _MORE_FILES = "Raise `ulimit -n`, or keep fewer connections open."
-
-_sockets: weakref.WeakSet[socket.socket] = weakref.WeakSet()
 
 
 class Forwards:
@@ -144,14 +141,5 @@ class _Client(SocketLine):
 
 def _close_with(task: asyncio.Task[None], owned: socket.socket) -> None:
     """Even if the task is cancelled before its first step."""
-    _sockets.add(owned)
+    keep_from_children(owned)  # or one would hold the port open, and hide each reset
     task.add_done_callback(lambda _: owned.close())
-
-
-def _drop_after_fork() -> None:
-    """A child that kept these would hold the ports open, and hide each reset."""
-    for each in list(_sockets):
-        each.close()
-
-
-os.register_at_fork(after_in_child=_drop_after_fork)

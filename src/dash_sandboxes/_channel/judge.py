@@ -48,6 +48,9 @@ class Judge(Protocol):
     def review_endpoints(self, use: EndpointUse, *, failed: bool) -> None:
         """Likewise, for a command in a sandbox that has outside endpoints."""
 
+    def review_lack_of_terminals(self, held: int | None) -> None:
+        """Likewise, when none was free. `held` is how many the sandbox has, if it shows them."""
+
     async def why_silent(self) -> SandboxError | None:
         """None to go on waiting."""
 

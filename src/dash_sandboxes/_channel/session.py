@@ -6,7 +6,7 @@ import errno
 import os
 from collections.abc import Sequence
 
-from .._errors import EngineError, StartupError, UnknownUserError
+from .._errors import StartupError, UnknownUserError
 from .._model.endpoints import Tunnel
 from .._model.engine import Container
 from .._model.evidence import Amount, Room
@@ -25,8 +25,6 @@ from .output import Tails
 from .tunnels import Tunnels
 
 _MEASURING_SECONDS = 60.0
-# All of a host's containers share some 3,000. A sandbox with fewer than this has not used them up.
-_MANY_TERMINALS = 1024
 
 
 class GuestSession(Files):
@@ -71,11 +69,8 @@ class GuestSession(Files):
         await self._stay_ready()
         process = Spawned(self._guests.run, command, self._tasks, tty=tty)
         await process.started()
-        if process.found_no_free_terminal and not await self._holds_many_terminals():
-            raise EngineError(
-                "The host has no terminals left, and this sandbox did not use them up.",
-                remedy="Raise the host's kernel.pty.max, or run fewer sandboxes at once.",
-            )
+        if process.found_no_free_terminal:
+            self._judge.review_lack_of_terminals(await self._terminals_held())
         return process
 
     async def forward(self, port: int) -> int:
@@ -137,11 +132,11 @@ class GuestSession(Files):
         await self._stay_ready()
         return await self._guests.get(None)
 
-    async def _holds_many_terminals(self) -> bool:
+    async def _terminals_held(self) -> int | None:
         try:
-            return len(await self.list_dir("/dev/pts", user=None)) >= _MANY_TERMINALS
-        except OSError:  # only its contents can have hidden them
-            return True
+            return len(await self.list_dir("/dev/pts", user=None))
+        except OSError:
+            return None
 
     async def _run_file_call(self, call: Call) -> Outcome:
         if self._lacks_working_dir or self._tunnels.need_opening:

@@ -172,6 +172,10 @@ class Blame:
         if error := verdicts.of_endpoints(use, failed=failed):
             raise error
 
+    def review_lack_of_terminals(self, held: int | None) -> None:
+        if error := verdicts.of_lack_of_terminals(held):
+            raise error
+
     async def why_silent(self) -> SandboxError | None:
         """A starved guest comes back, so only the host's doing ends the wait early."""
         with hiding(self._secrets):

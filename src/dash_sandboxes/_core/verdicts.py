@@ -28,6 +28,8 @@ _AMPLE = Amount(kib=1 << 20, files=100_000)
 # A file system refuses writes a little before its last block has gone.
 _NEXT_TO_NOTHING = Amount(kib=1 << 10, files=8)
 _A_CROWD = 4
+# All of a host's containers share some 3,000. A sandbox with fewer than this has not used them up.
+_MANY_TERMINALS = 1024
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -143,6 +145,16 @@ def _of_unknown_user(evidence: Evidence, error: UnknownUserError) -> SandboxErro
 
 def _lost(what: str, why: str | None) -> SandboxLostError:
     return SandboxLostError(f"{what} ({why})." if why else f"{what}.")
+
+
+def of_lack_of_terminals(held: int | None) -> EngineError | None:
+    """Only its contents can have hidden them."""
+    if held is None or held >= _MANY_TERMINALS:
+        return None
+    return EngineError(
+        "The host has no terminals left, and this sandbox did not use them up.",
+        remedy="Raise the host's kernel.pty.max, or run fewer sandboxes at once.",
+    )
 
 
 # The store

@@ -59,6 +59,12 @@ def socket_pair(kind: int = socket.SOCK_STREAM) -> tuple[socket.socket, socket.s
     return pair
 
 
+def keep_from_children(owned: socket.socket) -> None:
+    """A forked child closes its copy."""
+    with _pairing:
+        _sockets.add(owned)
+
+
 def _close_sockets() -> None:
     for end in list(_sockets):
         end.close()
