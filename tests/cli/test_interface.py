@@ -23,6 +23,7 @@ PROMISED = {
     "images export": [*TARGETS, "-o", "--output", "--provider", "--json"],
     "images import": ["file", "--provider", "--json"],
     "images prune": ["--dry-run", "--imported", "--provider", "--json"],
+    "usage": ["log", "--rows", "--json"],
     "bridge": [
         "config",
         "--user-id",

@@ -16,6 +16,7 @@ COMMANDS = {
     "ps": "List sandboxes.",
     "shell": "Open a shell in a sandbox.",
     "clean": "Remove what ended runs left behind.",
+    "usage": "Show the limits met, the memory used and the hosts refused in an eval log.",
     "bridge": "Serve a sandbox over the bridge protocol.",
     "report": "Evaluate the tool core, or verify a ledger.",
 }

@@ -31,4 +31,8 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     for row in rows:
         table.add_row(*(Text(printable(cell)) for cell in row))
     # Names are there to be copied, so they are never cut or folded to fit the terminal.
-    Console(width=10_000).print(table)
+    console = Console(width=10_000)
+    with console.capture() as drawn:
+        console.print(table)
+    for line in drawn.get().splitlines():
+        click.echo(line.rstrip())  # or one long last cell would make every line wrap
