@@ -34,6 +34,7 @@ PROMISED = {
         "--budget",
         "--json",
     ],
+    "mcp": ["root", "--config", "--provider", "--policy", "--ledger"],
     "report": ["out_dir", "--image", "--ledger", "--head", "--json"],
 }
 

@@ -27,7 +27,10 @@ class Audited:
 
     def __init__(self, core):
         self.core = core
-        self.root = core.root
+
+    @property
+    def root(self):
+        return self.core.root
 
     def lines(self):
         return list(read_ledger(self.core.ledger_path))

@@ -18,6 +18,7 @@ COMMANDS = {
     "clean": "Remove what ended runs left behind.",
     "usage": "Show the limits met, the memory used and the hosts refused in an eval log.",
     "bridge": "Serve a sandbox over the bridge protocol.",
+    "mcp": "Serve the tool core to an MCP client, over stdin and stdout.",
     "report": "Evaluate the tool core, or verify a ledger.",
 }
 

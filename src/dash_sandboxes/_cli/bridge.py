@@ -6,9 +6,8 @@ from pathlib import Path
 
 import click
 
-from .._engines import ENGINES
 from .._runtime.redact import printable
-from .output import json_option, print_json
+from .output import json_option, print_json, provider_option
 
 FORMAT_VERSION = 1
 
@@ -21,13 +20,7 @@ FORMAT_VERSION = 1
     type=click.Path(file_okay=False, path_type=Path),
     help="Where to publish it.  [default: $STELLA_EVAL_BRIDGE_DIR]",
 )
-@click.option(
-    "--provider",
-    type=click.Choice(ENGINES),
-    default="podman",
-    show_default=True,
-    help="What starts the sandbox.",
-)
+@provider_option
 @click.option("--service", help="Serve this compose service, not the default one.")
 @click.option(
     "--ledger",

@@ -9,6 +9,13 @@ from .._engines import ENGINES
 from .._runtime.redact import printable
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+provider_option = click.option(
+    "--provider",
+    type=click.Choice(ENGINES),
+    default="podman",
+    show_default=True,
+    help="What starts the sandbox.",
+)
 providers_option = click.option(
     "--provider",
     "providers",

@@ -42,7 +42,7 @@ def logged_samples(path: Path) -> Iterator[LoggedSample]:
 def as_number(score: object) -> float | None:
     """What Inspect's metrics make of a number or a grade. None for any other score."""
     if isinstance(score, int | float) or score in (CORRECT, INCORRECT, PARTIAL, NOANSWER):
-        return _to_float(score)  # type: ignore[arg-type]
+        return _to_float(score)
     return None
 
 

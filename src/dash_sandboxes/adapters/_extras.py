@@ -1,7 +1,11 @@
-"""What to say when a harness is not installed."""
+"""What to say when an extra is not installed."""
 
 import contextlib
 from collections.abc import Iterator
+
+
+def how_to_install(extra: str) -> str:
+    return f"In a clone of dash-sandboxes, run: pip install '.[{extra}]'"
 
 
 @contextlib.contextmanager
@@ -12,6 +16,6 @@ def needs_extra(extra: str, *, note: str = "") -> Iterator[None]:
     except ModuleNotFoundError as error:
         raise ModuleNotFoundError(
             f"dash_sandboxes.adapters.{extra} needs the {extra!r} extra ({error}).\n"
-            f"In a clone of dash-sandboxes, run: pip install '.[{extra}]'{note}",
+            f"{how_to_install(extra)}{note}",
             name=error.name,
         ) from error

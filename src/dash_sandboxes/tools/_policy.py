@@ -4,6 +4,7 @@ from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from .._errors import ConfigError
 from .._model.configs import Positive, Text
 
 Count = Annotated[int, Field(ge=0, strict=True)]
@@ -44,3 +45,17 @@ class SandboxToolPolicy(BaseModel):
     max_detached: Count = 8
     memory_mb: Annotated[Count, Field(ge=16)] | None = 1024
     lua_system_access: bool = False
+
+
+def without_containers(policy: SandboxToolPolicy) -> SandboxToolPolicy:
+    """For a core that can start none, so that its manifest promises only what holds."""
+    in_effect = {"memory_mb": None, "max_environments": 0}
+    for name, value in in_effect.items():
+        if name in policy.model_fields_set and getattr(policy, name) != value:
+            raise ConfigError(
+                f"The policy's {name} is for containers that the core starts. It was given a "
+                "running sandbox, and no config to start others from.",
+                remedy=f"Leave {name} out, or give a config for environments. A sandbox's own "
+                "limits go in the config that it is started with.",
+            )
+    return policy.model_copy(update=in_effect)

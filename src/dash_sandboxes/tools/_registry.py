@@ -64,6 +64,11 @@ class Tool:
     arguments: type[Arguments]
     run: Callable[[Context, Any], Coroutine[Any, Any, Reply]]
 
+    @property
+    def model_name(self) -> str:
+        """Model APIs forbid dots."""
+        return self.name.replace(".", "_")
+
     def input_schema(self) -> dict[str, Any]:
         schema = self.arguments.model_json_schema()
         schema.pop("description", None)

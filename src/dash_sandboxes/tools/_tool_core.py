@@ -11,6 +11,7 @@ from typing import Any, Self
 import anyio
 
 from .._errors import ConfigError, EngineError, NotRunningError, SandboxError
+from .._library import Sandbox, SyncSandbox
 from .._loading.resolve import Source
 from .._runtime.loop import call, call_sync, clean_up, clean_up_sync
 from .._runtime.once import Once
@@ -19,10 +20,11 @@ from ._builtin.manifest import manifest
 from ._context import Context
 from ._launcher import Launcher
 from ._ledger import Ledger
-from ._policy import SandboxToolPolicy
+from ._policy import SandboxToolPolicy, without_containers
 from ._record import CallRecord
 from ._refusals import AGENT_ERRORS, Refusal, Reply, quoted, refusal_for
 from ._registry import TOOLS, Arguments, Tool
+from ._workspace import GivenWorkspace, MountedWorkspace, Workspace, bound_folders
 
 
 class SandboxToolCore:
@@ -33,6 +35,8 @@ class SandboxToolCore:
 
     Args:
         root: The workspace: a folder on the host, made if missing, and mounted into the sandbox.
+            Or a running sandbox, for its working directory. That stays its owner's to stop, needs
+            a `ledger_path`, and comes with environments only if there is a `config` for them.
         policy: The limits on calls.
         config: What `Sandbox` takes, with one service. By default `DASH_SANDBOXES_IMAGE`.
         ledger_path: By default `ROOT.ledger.jsonl`, beside `root`. An existing one is continued.
@@ -40,7 +44,7 @@ class SandboxToolCore:
 
     def __init__(
         self,
-        root: str | os.PathLike[str],
+        root: str | os.PathLike[str] | Sandbox | SyncSandbox,
         policy: SandboxToolPolicy | None = None,
         *,
         config: Source = None,
@@ -48,23 +52,31 @@ class SandboxToolCore:
     ) -> None:
         if not isinstance(policy, SandboxToolPolicy | None):
             raise ConfigError(f"policy must be a SandboxToolPolicy, not {type(policy).__name__}.")
-        if not os.fspath(root):
-            raise ConfigError("root is empty.", remedy="Name a folder for the workspace.")
-        root = Path(root).resolve()
-        launcher = Launcher(config, root, policy := policy or SandboxToolPolicy())
-        ledger = Path(ledger_path or f"{root}.ledger.jsonl").resolve()
-        for folder in launcher.mounted_folders():
+        policy = policy or SandboxToolPolicy()
+        workspace: Workspace
+        if isinstance(root, Sandbox | SyncSandbox):
+            workspace = GivenWorkspace(root)
+            if config is None:
+                policy = without_containers(policy)
+            launcher = Launcher(config, policy)
+            if not ledger_path:
+                raise ConfigError(
+                    "A sandbox has no folder on the host for the ledger to lie beside.",
+                    remedy="Give a ledger_path.",
+                )
+        else:
+            launcher = Launcher(config, policy)
+            workspace = MountedWorkspace(root, launcher)
+        ledger = Path(ledger_path or f"{workspace.root}.ledger.jsonl").resolve()
+        for folder in (*workspace.host_folders(), *bound_folders(launcher.service)):
             if ledger.is_relative_to(folder):
                 raise ConfigError(
                     f"The ledger {ledger} would lie in {folder}, where the agent can reach it.",
                     remedy="Give a ledger_path outside that folder.",
                 )
-        try:
-            root.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise ConfigError(f"Cannot make the folder {root}: {error.strerror}.") from error
+        workspace.make()
         self._ledger = Ledger(ledger)
-        self._context = Context(launcher, policy)
+        self._context = Context(workspace, launcher, policy)
         self._calls = Tasks()
         self._closed = False
         self._removal: Once[None] = Once()
@@ -73,7 +85,7 @@ class SandboxToolCore:
 
     @property
     def root(self) -> Path:
-        return self._context.launcher.root
+        return self._context.source.root
 
     @property
     def policy(self) -> SandboxToolPolicy:

@@ -113,7 +113,7 @@ def _inspect_tool(name: str, core: SandboxToolCore | None) -> Tool:
     schema = _types_only(TOOLS[name].input_schema())
     return ToolDef(
         execute,
-        name=name.replace(".", "_"),
+        name=TOOLS[name].model_name,
         description=TOOLS[name].description,
         parameters=ToolParams(properties=schema["properties"], required=schema.get("required", [])),
     ).as_tool()

@@ -34,6 +34,8 @@ async def _measure(folder: Folder | None) -> dict[str, Any]:
 
 
 async def _measure_all(context: Context) -> tuple[dict[str, Any], dict[str, dict[str, Any]]]:
+    if context.source.is_given:  # it runs, whether or not a call has needed it
+        await context.workspace()
     environments = list(context.environments.by_name.values())
     with contextlib.ExitStack() as held:
         for each in context.environments.running():
@@ -76,11 +78,15 @@ async def resources(context: Context, args: Arguments) -> Reply:
     """Show the memory that the running containers were given and use, and the room for more."""
     workspace, environments = await _measure_all(context)
     usages = _running(workspace, *environments.values())
-    limit, used = context.launcher.memory_limit, _total(usages, "memory_bytes")
+    used = _total(usages, "memory_bytes")
+    limits = [context.source.memory_limit for _ in _running(workspace)]
+    limits += [context.launcher.memory_limit for _ in _running(*environments.values())]
+    is_limited = all(limits or [context.source.memory_limit])
+    provisioned = round(sum(filter(None, limits)) / MIB) if is_limited else None
     enforced = [bool(usage["memory_limit_bytes"]) for usage in usages]
     return {
         "result": {
-            "sandbox_provisioned_memory_mb": round(limit * len(usages) / MIB) if limit else None,
+            "sandbox_provisioned_memory_mb": provisioned,
             "memory_used_mb": round(used / MIB, 1),
             "memory_limits_enforced": all(enforced) if enforced else None,
             "running_environments": len(_running(*environments.values())),
