@@ -202,3 +202,47 @@ def test_shell_guesses_only_when_one_sandbox_is_running(engines):
     apptainer.add("second")
     result = run("shell")
     assert (result.exit_code, result.stderr.splitlines()[-2:]) == (2, ["first", "second"])
+
+
+@pytest.fixture
+def samples(engines):
+    podman, apptainer, _ = engines
+    podman.add("ctf-i12", task="ctf", sample="web_1", epoch="1")
+    podman.add("ctf-i123", task="ctf", sample="7", epoch="1", minutes=1)
+    apptainer.add("ctf-i99", task="\x1b[2J", sample="7", epoch="2", state="exited")
+    apptainer.add("swe-i55", task="swe", sample="ctf-i12", epoch="1")
+    apptainer.add("swe-i66", task="swe", sample="ctf-i9", epoch="1")
+
+
+@pytest.mark.parametrize(
+    ("word", "entered"),
+    [("web,1", "ctf-i12"), ("swe-i5", "swe-i55"), ("ctf-i12", "ctf-i12"), ("ctf-i9", "swe-i66")],
+)
+def test_shell_takes_a_name_then_a_sample_then_a_prefix(samples, tmp_path, word, entered):
+    result = run("shell", word)
+    assert result.exit_code == 7
+    assert (tmp_path / "entered").read_text().split()[1] == f"{entered}-default"
+    assert result.stderr.startswith(f"Entering {entered}  (task") == (word != entered)
+
+
+def test_shell_lists_what_an_id_or_a_prefix_may_mean(samples, tmp_path):
+    result = run("shell", "7")
+    assert (result.exit_code, result.stderr.splitlines()[-3:]) == (
+        2,
+        [
+            "Error: '7' fits 2 sandboxes. Name one:",
+            "ctf-i123  (task ctf, sample 7, epoch 1)",
+            r"ctf-i99  (task \x1b[2J, sample 7, epoch 2, not running)",
+        ],
+    )
+    assert "'ctf' fits 3 sandboxes" in run("shell", "ctf").stderr
+    assert not (tmp_path / "entered").exists()
+
+
+@pytest.mark.parametrize("word", ["web_1", "ctf-i1", "swe-i5"])
+async def test_nothing_is_removed_by_a_sample_or_a_prefix(samples, word):
+    assert "There is no sandbox named" in run("clean", word).stderr
+    for provider in ("podman", "apptainer"):
+        with pytest.raises(EngineError, match="There is no sandbox named"):
+            await cleanup.clean_up_by_hand(provider, word)
+    assert len(names(run("ps", "--json"))) == 5

@@ -14,7 +14,7 @@ TARGETS = ["targets", "--task", "-T"]
 PROMISED = {
     "doctor": ["--provider", "--image", "--json"],
     "ps": ["--provider", "--json"],
-    "shell": ["name", "--new", "--service", "--user", "--provider"],
+    "shell": ["name", "--new", "--metadata", "--keep-failed", "--service", "--user", "--provider"],
     "clean": ["names", "--kept", "--dry-run", "--provider", "--json"],
     "check": ["files", "--metadata", "--provider", "--json"],
     "images": [],

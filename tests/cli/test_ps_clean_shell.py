@@ -116,6 +116,7 @@ def test_clean_goes_on_where_podman_is_broken(tmp_path, podman):
         ([], "first root /var"),
         (["live", "--service", "other", "--user", "agent"], "second agent /var"),
         (["live-other"], "second root /var"),
+        (["[red]web", "--service", "other"], "second root /var"),
     ],
 )
 def test_shell_enters_the_right_container(arguments, printed):

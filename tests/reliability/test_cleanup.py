@@ -188,6 +188,7 @@ def test_no_sandbox_cleanup_and_then_inspect_sandbox_cleanup(tmp_path):
         assert sorted(kept) == ["s0", "s1"], json.dumps(kept)
         first, second = kept["s0"]["name"], kept["s1"]["name"]
         assert f"inspect sandbox cleanup podman {first}" in printed
+        assert f"  dash-sandboxes shell {first}\n" in printed
         assert support.podman("exec", f"{first}-default", "cat", "/run/secrets/token").stdout
 
         support.run_inspect("sandbox", "cleanup", "podman", first)

@@ -14,7 +14,7 @@ from .._loading.file_names import config_in, is_dockerfile
 from .._model.reach import describe
 from .._runtime.logs import is_strict
 from .._runtime.redact import printable
-from .output import json_option, print_json
+from .output import json_option, metadata_option, print_json
 
 if TYPE_CHECKING:
     from .._loading.compose import Examination
@@ -25,12 +25,7 @@ FORMAT_VERSION = 1
 
 @click.command("check")
 @click.argument("files", nargs=-1, required=True, type=click.Path(path_type=Path, readable=False))
-@click.option(
-    "--metadata",
-    multiple=True,
-    metavar="KEY=VALUE",
-    help="A sample's metadata, for SAMPLE_METADATA_* variables. Repeat it for each key.",
-)
+@metadata_option
 @click.option(
     "--provider",
     type=click.Choice(ENGINES),
@@ -38,7 +33,7 @@ FORMAT_VERSION = 1
 )
 @json_option
 def command(
-    files: tuple[Path, ...], metadata: tuple[str, ...], provider: str | None, as_json: bool
+    files: tuple[Path, ...], metadata: dict[str, str] | None, provider: str | None, as_json: bool
 ) -> None:
     """Say whether Compose files and Dockerfiles are supported, with nothing started.
 
@@ -46,11 +41,8 @@ def command(
     has an error; warnings do not change it. --json adds each resolved project, with the values of
     its variables: keep that out of shared logs.
     """
-    if not all("=" in entry for entry in metadata):
-        raise click.BadParameter("write it as KEY=VALUE.", param_hint="--metadata")
-    sample = dict(entry.split("=", 1) for entry in metadata) or None
     paths = map(_discovered, files)
-    results = [(path, _as_run(_check(path, sample), provider)) for path in paths]
+    results = [(path, _as_run(_check(path, metadata), provider)) for path in paths]
     if as_json:
         print_json(FORMAT_VERSION, files=[_as_data(path, result) for path, result in results])
     else:

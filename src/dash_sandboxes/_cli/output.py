@@ -25,6 +25,21 @@ providers_option = click.option(
 )
 
 
+def _as_metadata(_: click.Context, __: object, entries: Sequence[str]) -> dict[str, str] | None:
+    if not all("=" in entry for entry in entries):
+        raise click.BadParameter("write it as KEY=VALUE.", param_hint="--metadata")
+    return dict(entry.split("=", 1) for entry in entries) or None
+
+
+metadata_option = click.option(
+    "--metadata",
+    multiple=True,
+    metavar="KEY=VALUE",
+    callback=_as_metadata,
+    help="A sample's metadata, for SAMPLE_METADATA_* variables. Repeat it for each key.",
+)
+
+
 def print_json(version: int, **data: object) -> None:
     click.echo(json.dumps({"format_version": version, **data}, indent=2))
 

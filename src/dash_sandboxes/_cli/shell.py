@@ -1,49 +1,113 @@
 """`dash-sandboxes shell`"""
 
+from __future__ import annotations
+
+import os
 import sys
 from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
-from .._errors import NotRunningError
+from .._errors import ConfigError, NotRunningError, StartupError
+from .._loading.file_names import CONFIG_FILES, config_in
 from .._model.inventory import ListedSandbox, Resource
-from .._runtime.redact import printable_lines
-from .output import providers_option
+from .._runtime.redact import printable, printable_lines
+from .output import metadata_option, providers_option
+
+if TYPE_CHECKING:
+    from .._loading.resolve import Resolved
 
 
 @click.command("shell")
 @click.argument("name", required=False)
 @click.option(
-    "--new", metavar="CONFIG", help="Start one from an image, compose file or Dockerfile."
+    "--new", metavar="CONFIG", help="Start one from an image, compose file, Dockerfile or folder."
 )
+@metadata_option
+@click.option("--keep-failed", is_flag=True, help="If --new fails to start, keep what is there.")
 @click.option("--service", metavar="NAME", help="The service to enter, if not the default one.")
 @click.option("--user", metavar="USER", help="Who to be, if not the service's user.")
 @providers_option
 def command(
     name: str | None,
     new: str | None,
+    metadata: dict[str, str] | None,
+    keep_failed: bool,
     service: str | None,
     user: str | None,
     providers: tuple[str, ...],
 ) -> None:
     """Open a shell in the sandbox NAME, or in the only one that is running.
 
-    A sandbox started with --new is removed when the shell exits. The exit code is the shell's.
+    NAME may also be a sample's id, or the start of a name. A sandbox started with --new is
+    removed when the shell exits. The exit code is the shell's.
     """
     if new is None:
+        if metadata or keep_failed:
+            raise click.UsageError(f"{'--metadata' if metadata else '--keep-failed'} needs --new.")
         raise SystemExit(_enter(providers, name, service, user))
     if name is not None:
         raise click.UsageError("Give NAME or --new, not both.")
     if len(providers) > 1:
         raise click.UsageError("--new takes one --provider.")
-    from .._library import SyncSandbox
+    from .._core.debugging import KeptIfFailed
+    from .._core.deployed import DeployedSandbox
+    from .._library import Sandbox, SyncSandbox
+
+    resolved = _resolve(new, providers[0] if providers else "podman", metadata)
+    running = (KeptIfFailed if keep_failed else DeployedSandbox)(resolved)
+    try:
+        with SyncSandbox._over(Sandbox._over(running, running.default)) as box:
+            code = _enter([resolved.config.provider], box.id, service, user)
+    except StartupError as error:
+        if keep_failed:
+            advice = _what_is_kept(resolved.config.provider, running.identity.name)
+        else:
+            advice = "To look inside it, add --keep-failed."
+        raise StartupError(f"{error}\n\n{advice}") from error
+    raise SystemExit(code)
+
+
+def _resolve(new: str, provider: str, metadata: dict[str, str] | None) -> Resolved:
     from .._loading.resolve import resolve
     from .._model.configs import config_type_of
 
-    resolved = resolve(new, config_type_of(providers[0])) if providers else resolve(new)
-    with SyncSandbox(resolved) as box:
-        code = _enter([resolved.config.provider], box.id, service, user)
-    raise SystemExit(code)
+    config_type, folder = config_type_of(provider), Path(new)
+    # Apptainer runs a folder that holds a root file system, which may well have a Dockerfile.
+    is_image = config_type.takes_image_paths and os.path.lexists(folder / "bin/sh")
+    if new and folder.is_dir() and not is_image:
+        if found := config_in(folder):
+            click.echo(printable(f"Starting {found}"), err=True)
+            return resolve(found, config_type, metadata)
+        if not config_type.takes_image_paths and (new.startswith((".", "/")) or new.endswith("/")):
+            raise ConfigError(
+                f"The folder {new} has none of {', '.join(CONFIG_FILES)}.",
+                remedy="Name the file, or the folder that holds it.",
+            )
+    return resolve(new, config_type, metadata)
+
+
+def _what_is_kept(provider: str, name: str) -> str:
+    from .._core import cleanup
+    from .._runtime.loop import call_sync
+
+    listing = call_sync(cleanup.find([provider]))
+    kept = next((each for each in listing.sandboxes if each.name == name and each.kept), None)
+    if kept is None:
+        return "\n".join(map(str, listing.errors)) or "Nothing was made that could be kept."
+    lines, containers = [f"Kept {name}."], kept.of_kind("container")
+    for each in containers:
+        service = each.labels.get("service", "")
+        if each.state == "running":
+            lines.append(f"Enter {service!r}: dash-sandboxes shell {each.name}")
+        else:
+            lines.append(
+                f"{service!r} is not running. To enter it, start it again with "
+                "`entrypoint: [sleep, infinity]` and no `command`."
+            )
+    return "\n".join([*lines, f"Remove it: dash-sandboxes clean {name}"])
 
 
 def _enter(
@@ -57,7 +121,7 @@ def _enter(
     running = [each for each in listing.sandboxes if _is_running(each)]
     if not (name or running):
         listing.raise_errors()
-    sandbox = listing.named(name) if name else _only_one(running)
+    sandbox = _meant(name, listing.meant_by(name)) if name else _only_one(running)
     for error in listing.errors:
         click.echo(f"Warning: {printable_lines(error.problem)}", err=True)
     container = (name and not service and sandbox.container(name)) or _service(sandbox, service)
@@ -68,6 +132,24 @@ def _enter(
     return run_in_foreground(inventory.shell(sandbox, container, user, terminal=terminal))
 
 
+def _meant(word: str, candidates: list[ListedSandbox]) -> ListedSandbox:
+    if len(candidates) > 1:
+        lines = "\n".join(map(_with_its_sample, candidates))
+        raise click.UsageError(f"{word!r} fits {len(candidates)} sandboxes. Name one:\n{lines}")
+    (sandbox,) = candidates
+    if word != sandbox.name and not sandbox.container(word):
+        click.echo(f"Entering {_with_its_sample(sandbox)}", err=True)
+    return sandbox
+
+
+def _with_its_sample(sandbox: ListedSandbox) -> str:
+    facts = [
+        f"{key} {sandbox.label(key)}" for key in ("task", "sample", "epoch") if sandbox.label(key)
+    ]
+    facts += [] if _is_running(sandbox) else ["not running"]
+    return printable(f"{sandbox.name}  ({', '.join(facts)})" if facts else sandbox.name)
+
+
 def _is_running(sandbox: ListedSandbox) -> bool:
     return any(each.state == "running" for each in sandbox.of_kind("container"))
 
@@ -76,7 +158,7 @@ def _only_one(running: list[ListedSandbox]) -> ListedSandbox:
     if not running:
         raise NotRunningError("No sandbox is running.", remedy="Start one with --new CONFIG.")
     if len(running) > 1:
-        names = "\n".join(each.name for each in running)
+        names = "\n".join(map(_with_its_sample, running))
         raise click.UsageError(f"Name one of the sandboxes that are running:\n{names}")
     return running[0]
 

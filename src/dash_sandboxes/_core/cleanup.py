@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from .._engines import ENGINES, engine_module
+from .._engines.labels import label_text
 from .._errors import EngineError, SandboxError, host_errors
 from .._model.inventory import HANDED_OVER, Inventory, ListedSandbox
 from .._runtime.reaper import tickets
@@ -44,8 +45,22 @@ class Listing:
         for sandbox in self.sandboxes:
             if sandbox.is_called(name):
                 return sandbox
+        raise self._no_such(name)
+
+    def meant_by(self, word: str) -> list[ListedSandbox]:
+        """For looking, never for removing: by name, else by sample, else by a name's start."""
+        found = (
+            [each for each in self.sandboxes if each.is_called(word)]
+            or [each for each in self.sandboxes if each.label("sample") == label_text(word)]
+            or [each for each in self.sandboxes if each.name.startswith(word)]
+        )
+        if not found:
+            raise self._no_such(word)
+        return found
+
+    def _no_such(self, name: str) -> EngineError:
         self.raise_errors()  # it may well exist
-        raise EngineError(
+        return EngineError(
             f"There is no sandbox named {name!r}.", remedy="`dash-sandboxes ps` lists them."
         )
 

@@ -5,7 +5,8 @@ import contextlib
 import math
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from typing import get_args
 
 from .._channel.session import GuestSession
@@ -30,6 +31,18 @@ _MORE_TIME = f"Set {_TIMEOUT_VARIABLE} to allow more seconds."
 
 Connect = Callable[[Container], tuple[GuestSession, Blame]]
 
+_finishes_launches = ContextVar("dash_sandboxes_finishes_launches", default=False)
+
+
+@contextlib.contextmanager
+def finishing_launches() -> Iterator[None]:
+    """Inside, a service's failure waits for launches under way, so no container is half made."""
+    token = _finishes_launches.set(True)
+    try:
+        yield
+    finally:
+        _finishes_launches.reset(token)
+
 
 async def start_services(
     project: Project, deployment: Deployment, connect: Connect, progress: Progress
@@ -41,7 +54,13 @@ async def start_services(
     startup = _Startup(project, deployment, connect, progress)
     names = sorted(project.services, key=lambda name: name != project.default)
     async with Tasks() as tasks:
-        await asyncio.gather(*(tasks.start(startup.bring_up(project.services[n])) for n in names))
+        services = [tasks.start(startup.bring_up(project.services[name])) for name in names]
+        try:
+            await asyncio.gather(*services)
+        except StartupError:
+            while _finishes_launches.get() and startup.launches:
+                await asyncio.wait(startup.launches)
+            raise
     return await startup.survivors(names)
 
 
@@ -65,6 +84,7 @@ class _Startup:
             name: {condition: asyncio.Event() for condition in get_args(Condition)}
             for name in project.services
         }
+        self.launches: set[asyncio.Future[None]] = set()  # those that are under way
         self._last_seen: dict[str, float] = {}
         self._running: dict[str, StartedService] = {}
 
@@ -92,6 +112,7 @@ class _Startup:
         return None
 
     async def _start(self, service: Service) -> Container:
+        self.launches.add(launch := asyncio.get_running_loop().create_future())
         try:
             async with asyncio.timeout(self._timeout):
                 return await self._deployment.start(service.name)
@@ -101,6 +122,9 @@ class _Startup:
                 service=service.name,
                 remedy=_MORE_TIME,
             ) from None
+        finally:
+            self.launches.remove(launch)
+            launch.set_result(None)
 
     async def _run_job(self, service: Service, container: Container) -> None:
         self._report(f"Waiting for service {service.name!r} to finish")

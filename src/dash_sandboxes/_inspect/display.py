@@ -45,5 +45,8 @@ def print_kept(engine: str, provider: str, sandboxes: Sequence[RunningSandbox]) 
     command = f"inspect sandbox cleanup {provider}"
     say(f"\n{engine.capitalize()} sandbox environments (not yet cleaned up):")
     say(table)
+    # Below the table, where a command is not folded and so can be copied.
+    say("\nOpen a shell in one:")
+    say("\n".join(f"  dash-sandboxes shell {each.identity.name}" for each in sandboxes))
     say(f"\nClean up all of them: {command}\nClean up one:")
     say("".join(f"  {command} {each.identity.name}\n" for each in sandboxes))
