@@ -11,7 +11,7 @@ from dash_sandboxes._cli.shell import _resolve
 from tests import support
 from tests.cli.helpers import cli, cli_json
 from tests.contract import conftest as contract
-from tests.contract.engines import ENGINES
+from tests.contract.engines import ENGINES, in_podmans_store
 from tests.contract.images import write_archive
 
 UNHEALTHY = {"test": "echo clue >/tmp/why; false", "interval": "100ms", "retries": 1}
@@ -68,7 +68,7 @@ def test_it_says_what_is_wrong(tmp_path, monkeypatch, words, message):
 def fail(request, tmp_path):
     """Starts a project that fails, and gives the error."""
     engine, before = request.param, contract.leftovers()
-    image = engine.offer_image(write_archive("plain", tmp_path / "plain.tar"))
+    image = in_podmans_store(write_archive("plain", tmp_path / "plain.tar"))
 
     def start(*flags, **services):
         folder = project(tmp_path, image, **services)
@@ -108,8 +108,9 @@ def test_the_others_can_be_entered_when_one_service_has_ended(fail, keys):
 @pytest.mark.parametrize("keys", [{"command": "false"}, {"entrypoint": "/missing"}], ids=str)
 def test_a_lone_service_that_has_ended_is_not_offered_or_lost(fail, keys):
     said = fail("--keep-failed", default=keys)
-    print(said)
+    assert "Error: Service 'default'" in said
     assert "Enter" not in said
+    assert "Remove it" in said or "Nothing was made that could be kept" in said
     remove_as_told(said)
 
 

@@ -17,6 +17,7 @@ from .._runtime.redact import printable, printable_lines
 from .output import metadata_option, providers_option
 
 if TYPE_CHECKING:
+    from .._core.debugging import KeptIfFailed
     from .._loading.resolve import Resolved
 
 
@@ -62,8 +63,8 @@ def command(
         with SyncSandbox._over(Sandbox._over(running, running.default)) as box:
             code = _enter([resolved.config.provider], box.id, service, user)
     except StartupError as error:
-        if keep_failed:
-            advice = _what_is_kept(resolved.config.provider, running.identity.name)
+        if isinstance(running, KeptIfFailed):
+            advice = _what_is_kept(running)
         else:
             advice = "To look inside it, add --keep-failed."
         raise StartupError(f"{error}\n\n{advice}") from error
@@ -89,18 +90,18 @@ def _resolve(new: str, provider: str, metadata: dict[str, str] | None) -> Resolv
     return resolve(new, config_type, metadata)
 
 
-def _what_is_kept(provider: str, name: str) -> str:
+def _what_is_kept(failed: KeptIfFailed) -> str:
     from .._core import cleanup
     from .._runtime.loop import call_sync
 
-    listing = call_sync(cleanup.find([provider]))
+    name, listing = failed.identity.name, call_sync(cleanup.find([failed.config.provider]))
     kept = next((each for each in listing.sandboxes if each.name == name and each.kept), None)
     if kept is None:
         return "\n".join(map(str, listing.errors)) or "Nothing was made that could be kept."
-    lines, containers = [f"Kept {name}."], kept.of_kind("container")
-    for each in containers:
+    lines = [f"Kept {name}."]
+    for each in kept.of_kind("container"):
         service = each.labels.get("service", "")
-        if each.state == "running":
+        if service in failed.survivors:
             lines.append(f"Enter {service!r}: dash-sandboxes shell {each.name}")
         else:
             lines.append(

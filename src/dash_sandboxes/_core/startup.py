@@ -31,17 +31,20 @@ _MORE_TIME = f"Set {_TIMEOUT_VARIABLE} to allow more seconds."
 
 Connect = Callable[[Container], tuple[GuestSession, Blame]]
 
-_finishes_launches = ContextVar("dash_sandboxes_finishes_launches", default=False)
+_launched: ContextVar[dict[str, Container] | None] = ContextVar(
+    "dash_sandboxes_launched", default=None
+)
 
 
 @contextlib.contextmanager
-def finishing_launches() -> Iterator[None]:
-    """Inside, a service's failure waits for launches under way, so no container is half made."""
-    token = _finishes_launches.set(True)
+def collecting_containers() -> Iterator[dict[str, Container]]:
+    """Gives them by service. A failure waits for launches under way, so that none is half made."""
+    containers: dict[str, Container] = {}
+    token = _launched.set(containers)
     try:
-        yield
+        yield containers
     finally:
-        _finishes_launches.reset(token)
+        _launched.reset(token)
 
 
 async def start_services(
@@ -58,7 +61,7 @@ async def start_services(
         try:
             await asyncio.gather(*services)
         except StartupError:
-            while _finishes_launches.get() and startup.launches:
+            while _launched.get() is not None and startup.launches:
                 await asyncio.wait(startup.launches)
             raise
     return await startup.survivors(names)
@@ -94,6 +97,8 @@ class _Startup:
             if name in self._reached:
                 await self._reached[name][dependency.condition].wait()
         container = await self._start(service)
+        if (launched := _launched.get()) is not None:
+            launched[service.name] = container
         self._reached[service.name]["service_started"].set()
         if self._waiting_for(service, "service_completed_successfully", required=False):
             await self._run_job(service, container)
