@@ -25,6 +25,7 @@ def project(folder, image, **services):
     return folder
 
 
+@pytest.mark.slow
 def test_a_folder_with_metadata_is_entered_and_removed(tmp_path, busybox_image, no_leftovers):
     project(tmp_path, busybox_image, default={"environment": {"FLAG": "${SAMPLE_METADATA_FLAG}"}})
     done = cli(

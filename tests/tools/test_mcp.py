@@ -102,16 +102,8 @@ def busy_server(argv, folder):
             server.kill()
 
 
-@pytest.mark.parametrize(
-    "ending",
-    [
-        signal.SIGTERM,
-        *(
-            pytest.param(e, marks=pytest.mark.slow)
-            for e in ("stdin", "both", signal.SIGINT, signal.SIGHUP)
-        ),
-    ],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("ending", ["stdin", "both", signal.SIGTERM, signal.SIGINT, signal.SIGHUP])
 def test_nothing_is_left_when_it_ends_during_a_call(argv, tmp_path, ending):
     before = support.leftovers()
     with busy_server(argv, tmp_path) as server:
@@ -163,6 +155,14 @@ def test_inspect_scores_a_refusal_and_not_a_hosts_failure(argv, tmp_path, is_bro
     else:
         assert "not_found" in support.tool_messages(sample)[0].error.message
         assert sample.scores["includes"].value == "C"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("redirection", [">/dev/full", ">&-"])
+def test_a_stdout_that_takes_nothing_gives_no_traceback(argv, redirection):
+    done = support.run("sh", "-c", f'"$@" {redirection}', "sh", *argv, input="{\n", check=False)
+    assert done.returncode
+    assert done.stderr.splitlines()[-1].startswith("Error: ")
 
 
 def refusal(*words):

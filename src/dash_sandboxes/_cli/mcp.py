@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from .._errors import ConfigError, UnsupportedError
+from .._errors import ConfigError, EngineError, UnsupportedError
 from .._runtime.redact import printable
 from ..adapters._extras import how_to_install
 from .output import provider_option
@@ -61,6 +61,8 @@ def command(
             anyio.run(serve, core)
         except* ConnectionError:  # the client has gone
             pass
+        except* OSError as errors:
+            raise EngineError(f"Cannot talk to the client: {errors.exceptions[0]}") from errors
 
 
 def _policy(file: Path) -> SandboxToolPolicy:
