@@ -33,7 +33,7 @@ def stored(peak=None, limits=(), refused=(), *, other=None, **fields):
         connections = (allowed, *connections)
     services |= {"db": other} if other else {}
     record = SandboxRecord(name="s", services=services, connections=connections, **fields)
-    return json.loads(json.dumps(as_stored(record)))  # an info event takes no tuples
+    return json.loads(json.dumps(as_stored(record)))  # as a log holds it
 
 
 def run(folder, samples, *, log_format="eval", **options):

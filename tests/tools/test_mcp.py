@@ -160,7 +160,8 @@ def test_inspect_scores_a_refusal_and_not_a_hosts_failure(argv, tmp_path, is_bro
 @pytest.mark.slow
 @pytest.mark.parametrize("redirection", [">/dev/full", ">&-"])
 def test_a_stdout_that_takes_nothing_gives_no_traceback(argv, redirection):
-    done = support.run("sh", "-c", f'"$@" {redirection}', "sh", *argv, input="{\n", check=False)
+    request = '{"jsonrpc": "2.0", "id": 1, "method": 5}\n'  # it is answered at once
+    done = support.run("sh", "-c", f'"$@" {redirection}', "sh", *argv, input=request, check=False)
     assert done.returncode
     assert done.stderr.splitlines()[-1].startswith("Error: ")
 
