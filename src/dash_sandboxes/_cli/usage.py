@@ -116,7 +116,7 @@ def _print(usage: Usage) -> None:
     elif samples == usage.records["missing"]:
         click.echo(
             "There are no sandbox records. A sample gets one when it ends, if it ran in a "
-            "sandbox of dash-sandboxes."
+            "sandbox of dash-sandboxes, and without --no-sandbox-cleanup."
         )
 
 
