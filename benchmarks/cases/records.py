@@ -13,14 +13,14 @@ from tests import support
 WITHOUT, WITH = "Nothing measured or logged", "As shipped"
 # Put at the end of the task's file.
 NO_RECORDS = """
-from dash_sandboxes._core.meter import Meter
+from dash_sandboxes._core.recorder import Recorder
 from dash_sandboxes._core.sandbox import RunningSandbox
 from dash_sandboxes._engines.podman.container import PodmanContainer
 
 async def nothing(*_):
     pass
 
-RunningSandbox.last_record = Meter.look = nothing
+RunningSandbox.record_for_log = Recorder.at_last = nothing
 PodmanContainer._observe = lambda *_: None
 """
 FILES = "mkdir -p {0}; cd {0}; seq {1} | xargs touch"

@@ -1,6 +1,5 @@
 """Eval logs with records in them, all written by Inspect."""
 
-import json
 from pathlib import Path
 
 import inspect_ai
@@ -33,7 +32,7 @@ def stored(peak=None, limits=(), refused=(), *, other=None, **fields):
         connections = (allowed, *connections)
     services |= {"db": other} if other else {}
     record = SandboxRecord(name="s", services=services, connections=connections, **fields)
-    return json.loads(json.dumps(as_stored(record)))  # as a log holds it
+    return as_stored(record)
 
 
 def run(folder, samples, *, log_format="eval", **options):

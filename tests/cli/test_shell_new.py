@@ -34,6 +34,15 @@ def test_a_folder_with_metadata_is_entered_and_removed(tmp_path, busybox_image, 
     assert done.stdout.splitlines()[-1] == "a=b"
 
 
+def test_a_bare_name_stays_an_image_beside_such_a_folder(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "task").mkdir()
+    (tmp_path / "task/Dockerfile").write_text("FROM localhost/base\n")
+    assert _resolve("task", "podman", None).config.image == "task"
+    assert "For the folder, write task/" in capsys.readouterr().err
+    assert _resolve("task/", "podman", None).config.file
+
+
 def test_a_root_file_system_stays_an_image_for_apptainer(tmp_path):
     (tmp_path / "Dockerfile").write_text("FROM localhost/base\n")
     assert _resolve(str(tmp_path), "apptainer", None).config.file

@@ -78,11 +78,17 @@ def _resolve(new: str, provider: str, metadata: dict[str, str] | None) -> Resolv
     config_type, folder = config_type_of(provider), Path(new)
     # Apptainer runs a folder that holds a root file system, which may well have a Dockerfile.
     is_image = config_type.takes_image_paths and os.path.lexists(folder / "bin/sh")
+    is_path = config_type.takes_image_paths or new.startswith((".", "/")) or new.endswith("/")
     if new and folder.is_dir() and not is_image:
-        if found := config_in(folder):
+        found = config_in(folder)
+        if found and is_path:
             click.echo(printable(f"Starting {found}"), err=True)
             return resolve(found, config_type, metadata)
-        if not config_type.takes_image_paths and (new.startswith((".", "/")) or new.endswith("/")):
+        if found:
+            click.echo(
+                printable(f"Taking {new} as an image. For the folder, write {new}/"), err=True
+            )
+        elif is_path and not config_type.takes_image_paths:
             raise ConfigError(
                 f"The folder {new} has none of {', '.join(CONFIG_FILES)}.",
                 remedy="Name the file, or the folder that holds it.",

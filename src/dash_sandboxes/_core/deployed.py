@@ -34,7 +34,7 @@ from .._model.images import Image, Snapshot
 from .._model.plan import ContainerSpec, Plan
 from .._model.project import Project
 from .._model.reach import reaches
-from .._model.record import Change, SandboxRecord, ServiceRecord
+from .._model.record import Change, SandboxRecord
 from .._runtime.logs import logger, warn_once
 from .._runtime.redact import hiding
 from .._runtime.tasks import Tasks, finish_all, shielded
@@ -97,7 +97,7 @@ class DeployedSandbox(RunningSandbox):
         self._claim: Claim | None = None
         self._deployment: Deployment | None = None
         self._allowed_hosts = resolved.project.allow_hosts
-        self._first_digests: dict[str, str | None] = {}
+        self._first_digests: dict[str, str] = {}
         self._pausing = asyncio.Lock()
         self._forked_services: Sequence[str] = ()
 
@@ -172,12 +172,6 @@ class DeployedSandbox(RunningSandbox):
             return await gateway.record()
         return SandboxRecord(name=self.identity.name, connections=())
 
-    def _record_of(self, service: str) -> ServiceRecord:
-        """An engine may run it on a copy of the task's image, or on one that a fork has saved."""
-        record, image = super()._record_of(service), self.resolved.project.services[service].image
-        digest = self._first_digests.get(service, record.image_digest)
-        return replace(record, image=image, image_digest=digest)
-
     async def changes(self, service: str) -> list[Change]:
         container = self.service(service).container
         if not (container and container.observer):
@@ -222,7 +216,7 @@ class DeployedSandbox(RunningSandbox):
         assert source._deployment
         assert source._claim
         self.planned, self._forked_services = source.planned, services
-        digests = {name: meter.record().image_digest for name, meter in source._meters.items()}
+        digests = {name: meter.image_digest for name, meter in source._recorder.meters.items()}
         self._first_digests = digests | source._first_digests
         with hiding(self._secrets), host_errors("copy the sandbox"):
             self._claim = await source._claim.copy()
@@ -244,7 +238,16 @@ class DeployedSandbox(RunningSandbox):
             self._close_order()
             self.planned = plan.project
             self._deployment = await engine.deploy(plan, self.identity, logger.info)
-        return await start_services(project, self._deployment, self._serve, logger.info)
+        return await start_services(project, self._launch, self._serve, logger.info)
+
+    async def _launch(self, service: str) -> Container:
+        assert self._deployment
+        container = await self._deployment.start(service)
+        # An engine may run it on a copy of the task's image, or on one that a fork has saved.
+        meter = self._recorder.meter(service, container)
+        meter.image = self.resolved.project.services[service].image
+        meter.image_digest = self._first_digests.get(service, meter.image_digest)
+        return container
 
     def _serve(self, container: Container) -> tuple[GuestSession, Blame]:
         service = container.spec.service.name

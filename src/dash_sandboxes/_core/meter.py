@@ -20,6 +20,7 @@ class Meter:
     def __init__(self, container: Container) -> None:
         self.container, self._observer = container, container.observer
         self._service, self._limits = container.spec.service.name, container.spec.service.limits
+        self.image, self.image_digest = container.spec.service.image, container.spec.image.digest
         self._usage = Usage()
         self._warnings = 0
         self._died_of_memory = False
@@ -128,8 +129,8 @@ class Meter:
             "pids": pids_refused and (self._limits.pids or 0) > 0,
         }
         return ServiceRecord(
-            image=self.container.spec.service.image,
-            image_digest=self.container.spec.image.digest or None,
+            image=self.image,
+            image_digest=self.image_digest or None,
             peak_memory_bytes=peak,
             cpu_seconds=None if cpu_seconds is None else round(cpu_seconds, 3),
             oom_kills=kills,

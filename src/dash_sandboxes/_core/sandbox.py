@@ -1,14 +1,13 @@
 """One sandbox, from its start to its removal. Every front holds one of these."""
 
 import asyncio
-import contextlib
 import functools
 import os
 import re
 import secrets
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal, Protocol
 
 from .._channel.session import GuestSession
@@ -16,19 +15,17 @@ from .._errors import ConfigError, NotRunningError, SandboxError, UnsupportedErr
 from .._model.configs import BaseConfig
 from .._model.endpoints import Tunnel
 from .._model.engine import BuildMode, Container, Identity
-from .._model.record import SandboxRecord, ServiceRecord
+from .._model.record import SandboxRecord
 from .._model.session import Session
 from .._runtime.logs import logger
 from .._runtime.once import Once
-from .._runtime.redact import hiding, redact
+from .._runtime.redact import hiding
 from .._runtime.tasks import Tasks, finish_all, shielded
 from .blame import Blame
-from .meter import Meter
+from .recorder import Recorder, without_secrets
 from .store import StoreUse
 
 Status = Literal["created", "starting", "running", "stopped", "failed"]
-
-_CONNECTIONS_SECONDS, _LAST_MEASURING_SECONDS = 5.0, 10.0
 
 
 def unique_name(prefix: str) -> str:
@@ -64,9 +61,7 @@ class RunningSandbox(ABC):
         self._sessions: list[Session] = []
         self._store = StoreUse()
         self._blames: list[Blame] = []
-        self._meters: dict[str, Meter] = {}
-        self._watching = Tasks()
-        self._last_record: SandboxRecord | None = None
+        self._recorder = self._new_recorder()
         self._tasks = Tasks()
         self._starting = Once[None](self._tasks, remember=False)
         self._stopping = Once[None]()
@@ -94,49 +89,20 @@ class RunningSandbox(ABC):
         )
 
     async def record(self) -> SandboxRecord:
-        if self._state == "stopped" and self._last_record:
-            return self._last_record
+        if self._state == "stopped" and self._recorder.last:
+            return self._recorder.last
         self.service(self.default)
-        await self._measure()
-        return self._with_services(await self._connections())
+        return await self._recorder.now()
 
-    async def last_record(self) -> SandboxRecord:
-        """For when its work has ended. What can no longer be measured is left out."""
-        if not self._last_record:
-            record = SandboxRecord(name=self.identity.name)
-            with contextlib.suppress(SandboxError, TimeoutError):
-                async with asyncio.timeout(_CONNECTIONS_SECONDS):
-                    record = await self._connections()
-            with contextlib.suppress(SandboxError, TimeoutError):
-                async with asyncio.timeout(_LAST_MEASURING_SECONDS):
-                    await self._measure()
-            self._last_record = self._with_services(record)
-        return self._last_record
-
-    def without_secrets(self, record: SandboxRecord) -> SandboxRecord:
-        """An agent can put a variable's value in a name that it looks up, in any case."""
-        with hiding((name, value.lower()) for name, value in self._secrets):
-            hidden = tuple(replace(c, host=redact(c.host)) for c in record.connections or ())
-        return replace(record, connections=hidden) if hidden else record
+    async def record_for_log(self) -> SandboxRecord:
+        """Once its work has ended. It never fails."""
+        return without_secrets(await self._recorder.at_last(), self._secrets)
 
     async def _connections(self) -> SandboxRecord:
         return SandboxRecord(name=self.identity.name)
 
-    async def _measure(self) -> None:
-        await finish_all(*(blame.settled() for blame in self._blames))
-        await finish_all(*(meter.measure() for meter in self._meters.values()))
-
-    def _with_services(self, record: SandboxRecord) -> SandboxRecord:
-        names = sorted(self._meters, key=lambda name: (name != self.default, name))
-        return replace(record, services={name: self._record_of(name) for name in names})
-
-    def _record_of(self, service: str) -> ServiceRecord:
-        return self._meters[service].record()
-
-    def _meter(self, container: Container, service: str) -> Meter:
-        if service not in self._meters:
-            self._meters[service] = Meter(container)
-        return self._meters[service]
+    def _new_recorder(self) -> Recorder:
+        return Recorder(self.identity.name, self.default, self._blames, self._connections)
 
     def status(self, service: str) -> Status:
         started = self.services.get(service)
@@ -190,7 +156,7 @@ class RunningSandbox(ABC):
     def _connect(
         self, container: Container, tunnels: Sequence[Tunnel] = (), service: str | None = None
     ) -> tuple[GuestSession, Blame]:
-        meter = self._meter(container, service or self.default)
+        meter = self._recorder.meter(service or self.default, container)
         blame = Blame(container, self._secrets, self._store, self._blames, meter)
         self._blames.append(blame)
         session = GuestSession(container, blame, tunnels=tunnels)
@@ -200,12 +166,12 @@ class RunningSandbox(ABC):
 
     async def _start(self, build: BuildMode) -> None:
         outcome: Status = "failed"
-        # An earlier try may have left its own.
-        self._store, self._blames, self._meters, self._last_record = StoreUse(), [], {}, None
+        self._store, self._blames = StoreUse(), []  # an earlier try may have left its own
+        self._recorder = self._new_recorder()
         try:
             with hiding(self._secrets), host_errors("start the sandbox"):
                 self.services = await self._open(build)
-                await finish_all(*(each.begin(self._watching) for each in self._meters.values()))
+                await self._recorder.begin()
             outcome = "running"
         except BaseException:
             try:
@@ -224,9 +190,9 @@ class RunningSandbox(ABC):
     async def _end(self, *, keep: bool, records: bool = False) -> None:
         with hiding(self._secrets), host_errors("remove the sandbox"):
             try:
-                await self._watching.close()
+                await self._recorder.close()
                 if records:  # first, since a guest takes the count of its time with it
-                    await self.last_record()
+                    await self._recorder.at_last()
                 await self.close_sessions()
             finally:
                 await self._give_up(keep=keep)

@@ -5,13 +5,12 @@ import contextlib
 import math
 import os
 import time
-from collections.abc import Callable, Iterator
-from contextvars import ContextVar
+from collections.abc import Awaitable, Callable
 from typing import get_args
 
 from .._channel.session import GuestSession
 from .._errors import ConfigError, EngineError, SandboxLostError, StartupError, UnknownUserError
-from .._model.engine import Container, ContainerState, Deployment, Progress
+from .._model.engine import Container, ContainerState, Progress
 from .._model.project import Condition, Project, Service
 from .._runtime.logs import is_strict, logger
 from .._runtime.redact import printable_lines, redact
@@ -29,41 +28,21 @@ _SETTLE = 0.5
 _RESTART_WAIT = 10.0
 _MORE_TIME = f"Set {_TIMEOUT_VARIABLE} to allow more seconds."
 
+Launch = Callable[[str], Awaitable[Container]]
 Connect = Callable[[Container], tuple[GuestSession, Blame]]
-
-_launched: ContextVar[dict[str, Container] | None] = ContextVar(
-    "dash_sandboxes_launched", default=None
-)
-
-
-@contextlib.contextmanager
-def collecting_containers() -> Iterator[dict[str, Container]]:
-    """Gives them by service. A failure waits for launches under way, so that none is half made."""
-    containers: dict[str, Container] = {}
-    token = _launched.set(containers)
-    try:
-        yield containers
-    finally:
-        _launched.reset(token)
 
 
 async def start_services(
-    project: Project, deployment: Deployment, connect: Connect, progress: Progress
+    project: Project, launch: Launch, connect: Connect, progress: Progress
 ) -> dict[str, StartedService]:
     """The services that are running, the default first. Jobs that exited 0 are left out.
 
     On failure the caller closes the sessions that it handed out, and removes the deployment.
     """
-    startup = _Startup(project, deployment, connect, progress)
+    startup = _Startup(project, launch, connect, progress)
     names = sorted(project.services, key=lambda name: name != project.default)
     async with Tasks() as tasks:
-        services = [tasks.start(startup.bring_up(project.services[name])) for name in names]
-        try:
-            await asyncio.gather(*services)
-        except StartupError:
-            while _launched.get() is not None and startup.launches:
-                await asyncio.wait(startup.launches)
-            raise
+        await asyncio.gather(*(tasks.start(startup.bring_up(project.services[n])) for n in names))
     return await startup.survivors(names)
 
 
@@ -77,9 +56,9 @@ def _start_timeout() -> float:
 
 class _Startup:
     def __init__(
-        self, project: Project, deployment: Deployment, connect: Connect, progress: Progress
+        self, project: Project, launch: Launch, connect: Connect, progress: Progress
     ) -> None:
-        self._project, self._deployment = project, deployment
+        self._project, self._launch = project, launch
         self._connect, self._report = connect, progress
         self._timeout = _start_timeout()
         # Each is set when that condition of that service is decided.
@@ -87,7 +66,6 @@ class _Startup:
             name: {condition: asyncio.Event() for condition in get_args(Condition)}
             for name in project.services
         }
-        self.launches: set[asyncio.Future[None]] = set()  # those that are under way
         self._last_seen: dict[str, float] = {}
         self._running: dict[str, StartedService] = {}
 
@@ -97,8 +75,6 @@ class _Startup:
             if name in self._reached:
                 await self._reached[name][dependency.condition].wait()
         container = await self._start(service)
-        if (launched := _launched.get()) is not None:
-            launched[service.name] = container
         self._reached[service.name]["service_started"].set()
         if self._waiting_for(service, "service_completed_successfully", required=False):
             await self._run_job(service, container)
@@ -117,19 +93,15 @@ class _Startup:
         return None
 
     async def _start(self, service: Service) -> Container:
-        self.launches.add(launch := asyncio.get_running_loop().create_future())
         try:
             async with asyncio.timeout(self._timeout):
-                return await self._deployment.start(service.name)
+                return await self._launch(service.name)
         except TimeoutError:
             raise StartupError(
                 f"Service {service.name!r} did not start in {self._timeout:g} s.",
                 service=service.name,
                 remedy=_MORE_TIME,
             ) from None
-        finally:
-            self.launches.remove(launch)
-            launch.set_result(None)
 
     async def _run_job(self, service: Service, container: Container) -> None:
         self._report(f"Waiting for service {service.name!r} to finish")

@@ -76,9 +76,8 @@ class Environment(SandboxEnvironment):
         for running, pool in {each._running: each._pool for each in ours}.items():
             if pool:
                 try:
-                    if record := await clean_up(running.last_record()):
-                        data = as_stored(running.without_secrets(record))
-                        transcript().info(data, source=EVENT_SOURCE)
+                    if record := await clean_up(running.record_for_log()):
+                        transcript().info(as_stored(record), source=EVENT_SOURCE)
                 finally:
                     await clean_up(pool.release(running))
 
