@@ -17,7 +17,7 @@ test: ## Run the tests, but for the clusters' and the slow ones
 
 test-clusters: ## Run the tests of Apptainer and Slurm
 	@scripts/setup clusters
-	@$(TEST) "clusters and not slow" tests/clusters tests/contract tests/images tests/networks
+	@$(TEST) "clusters and not slow" tests/agents tests/clusters tests/contract tests/images tests/networks
 
 test-vm: ## Run the tests that need systemd, cgroup v2 or Docker, in a virtual machine
 	@PYTEST_ADDOPTS="$(ARGS)" scripts/test-vm $(PIECES)
