@@ -95,7 +95,8 @@ def checkpointed(provider, strategy, **fields):
     )
     checkpoint = CheckpointConfig(
         trigger=TurnInterval(every=2),
-        sandbox_paths={"default": SandboxSnapshotConfig(strategy=STRATEGIES[strategy])},
+        # Unless the home folder is named, Inspect gives all that it restores to the folder's owner.
+        sandbox_paths={"default": SandboxSnapshotConfig(["/root"], STRATEGIES[strategy])},
         max_consecutive_failures=0,
     )
     solver = react(tools=[shell()], submit=False)

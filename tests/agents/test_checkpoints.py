@@ -21,8 +21,8 @@ def restic():
     cached.unlink()
 
 
-@on_every_engine(in_ci="podman")
-@pytest.mark.parametrize("strategy", ["archive", pytest.param("restic", marks=pytest.mark.slow)])
+@on_every_engine()
+@pytest.mark.parametrize("strategy", ["archive", "restic"])
 def test_a_killed_eval_leaves_nothing_and_resumes_with_its_files(
     sandbox_options, tmp_path, strategy
 ):
@@ -32,6 +32,7 @@ def test_a_killed_eval_leaves_nothing_and_resumes_with_its_files(
         first.run_until(lambda: sleeping(70010))
         assert leftovers() - before
         first.send_signal(signal.SIGKILL)
+        assert first.wait() == -signal.SIGKILL
     support.wait_until(lambda: not sleeping(70010) and leftovers() <= before, interval=0.2)
 
     (killed,) = tmp_path.glob("*.eval")

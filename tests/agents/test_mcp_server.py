@@ -4,7 +4,7 @@ from tests import support
 from tests.agents.helpers import assert_correct, on_every_engine, python_packages, run_task
 
 
-@on_every_engine(in_ci="oci")
+@on_every_engine(in_ci="podman")
 def test_one_server_takes_every_call_and_outlives_a_failed_one(sandbox_options):
     (sample,) = run_task("with_mcp_server", *sandbox_options(python_packages())).samples
 

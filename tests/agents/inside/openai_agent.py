@@ -1,8 +1,10 @@
 """An agent on the `openai` client. It runs the model's one command, then prints the answer."""
 
 import json
+import socket
 import subprocess
 import sys
+import time
 
 from openai import OpenAI
 
@@ -14,6 +16,10 @@ SHELL = {
         "properties": {"command": {"type": "string", "description": "For sh."}},
     },
 }
+
+# Inspect starts the agent without waiting for its proxy to listen.
+while socket.socket().connect_ex(("127.0.0.1", 13131)):
+    time.sleep(0.05)
 
 # A retry would hide a request that was lost.
 client = OpenAI(base_url="http://localhost:13131/v1", api_key="unused", max_retries=0)
