@@ -55,6 +55,7 @@ def test_a_root_file_system_stays_an_image_for_apptainer(tmp_path):
     ("words", "message"),
     [
         ("--metadata a=b", "--metadata needs --new"),
+        ("''", "NAME is empty"),
         ("--keep-failed", "--keep-failed needs --new"),
         ("--new . --metadata a", "KEY=VALUE"),
         ("--new .", "The folder . has none of compose.yaml"),

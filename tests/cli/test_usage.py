@@ -178,6 +178,33 @@ def test_a_folder_counts_each_task_once_and_goes_on_past_a_bad_file(log, tmp_pat
     assert result.stderr == f"Error: {folder}/bad.eval is not an Inspect log, or is cut short.\n"
 
 
+def test_models_and_arguments_are_not_averaged_together(log, tmp_path):
+    for name, model, arguments, grade in (
+        ("a", "one", {}, "1"),
+        ("b", "two", {}, "no"),
+        ("c", "two", {"hard": True}, "0.5"),
+    ):
+        copy = read_eval_log(log)
+        copy.eval.task_id, copy.eval.model, copy.eval.task_args_passed = name, model, arguments
+        copy.samples = [each for each in copy.samples if each.id == "a-oom"]
+        for sample in copy.samples:
+            sample.scores["grade"].value = grade
+        write_eval_log(copy, tmp_path / f"{name}.eval")
+    assert {
+        "ctf() on one grade 1.000 (2 samples) -",
+        "ctf() on two grade 0.000 (2 samples) -",
+        "ctf(hard=True) on two grade 0.500 (2 samples) -",
+    } <= set(lines(usage(tmp_path)))
+
+
+def test_a_retry_that_has_just_begun_points_to_the_earlier_log(log, tmp_path):
+    shutil.copy(log, tmp_path)
+    retry = read_eval_log(log)
+    retry.eval.created, retry.status, retry.samples = "2999-01-01T00:00:00+00:00", "started", []
+    write_eval_log(retry, tmp_path / "retry.eval")
+    assert lines(usage(tmp_path))[-1].endswith("To see an earlier log's records, name that log.")
+
+
 def test_a_sample_that_was_logged_again_counts_once(tmp_path):
     path = logs.run(tmp_path, {"again": {"record": stored(MIB)}})
     name = "samples/again_epoch_1.json"

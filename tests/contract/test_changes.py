@@ -1,5 +1,7 @@
 """`changes()` gives the same list on every engine, and nothing inside can alter it."""
 
+import json
+
 import pytest
 
 from dash_sandboxes import SandboxLostError, SyncSandbox
@@ -108,3 +110,39 @@ def test_a_tree_of_any_depth_or_size_is_no_fault(bare):
         assert sum(path.startswith("/many/") for path in added) == 30000
         assert max(map(len, added)) == 4096
         assert box.record().services["default"].disk_bytes > 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("keys", [{}, {"read_only": True}, {"user": "4321:4321", "tty": True}])
+def test_no_feature_of_a_task_leaves_a_change_of_ours(engine, tmp_path, keys):
+    if keys and engine.launcher == "apptainer":
+        pytest.skip("it refuses these keys")
+    support.podman("load", "--input", support.image_archive(support.DEBIAN))
+    (tmp_path / "key").write_text("secret")
+    service = {
+        "image": support.DEBIAN,
+        "command": "sleep 1d",
+        "working_dir": "/srv/not/there",
+        "secrets": ["key"],
+        "configs": [{"source": "note", "target": "/var/run/notes/note"}],
+        "volumes": [f"{tmp_path}/key:/opt/new/key:ro", "/var/lib/dpkg", "/var/lock/mine"],
+        "extra_hosts": ["other:10.9.8.7"],
+        **keys,
+    }
+    file = {
+        "services": {"default": service},
+        "secrets": {"key": {"file": "key"}},
+        "configs": {"note": {"content": "text"}},
+    }
+    if keys.get("read_only"):
+        del service["configs"], service["working_dir"]
+    (tmp_path / "compose.yaml").write_text(json.dumps(file))
+    config = engine.config_type(file=tmp_path / "compose.yaml", allow_hosts=[], **engine.fields)
+    with SyncSandbox(config) as box:
+        output(box, "id", user="nobody")
+        assert box.changes() == []
+        output(box, "rm /var/lib/dpkg/status; >/var/lock/mine/held", user="0")
+        assert by_kind(box) == {
+            "deleted": {"/var/lib/dpkg/status"},
+            "added": {"/run/lock/mine/held"},
+        }

@@ -24,7 +24,7 @@ HANG = {"argv": ["sh", "-c", ">began; sleep 600"]}
 @pytest.fixture
 def argv(tmp_path, busybox_image, no_leftovers):
     policy = tmp_path / "policy.json"
-    policy.write_text(json.dumps({"allowed_commands": ["sh"], "cmd_timeout_s": 600}))
+    policy.write_text(json.dumps({"allowed_commands": ["sh"], "cmd_timeout_s": 600}), "utf-8-sig")
     return [*COMMAND, "mcp", f"{tmp_path}/root", f"--config={busybox_image}", f"--policy={policy}"]
 
 

@@ -71,7 +71,7 @@ def _policy(file: Path) -> SandboxToolPolicy:
     from ..tools import SandboxToolPolicy
 
     try:
-        return SandboxToolPolicy.model_validate_json(file.read_bytes())
+        return SandboxToolPolicy.model_validate_json(file.read_text("utf-8-sig", "replace"))
     except ValidationError as error:
         fault = error.errors()[0]
         raise ConfigError(

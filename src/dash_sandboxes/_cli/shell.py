@@ -45,6 +45,8 @@ def command(
     NAME may also be a sample's id, or the start of a name. A sandbox started with --new is
     removed when the shell exits. The exit code is the shell's.
     """
+    if name == "":
+        raise click.UsageError("NAME is empty. Leave it out to enter the only running sandbox.")
     if new is None:
         if metadata or keep_failed:
             raise click.UsageError(f"{'--metadata' if metadata else '--keep-failed'} needs --new.")

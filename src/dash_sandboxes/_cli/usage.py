@@ -16,7 +16,7 @@ from .._runtime.redact import printable
 from .output import json_option, print_json, print_table
 
 if TYPE_CHECKING:
-    from .._inspect.usage import Limited, Log, Mean, Usage
+    from .._inspect.usage import Limited, Log, Mean, Run, Usage
 
 FORMAT_VERSION = 1
 _BAR_WIDTH = 30
@@ -70,8 +70,13 @@ def _as_data(usage: Usage) -> dict[str, object]:
             "by_limit": dict(sorted(usage.by_limit.items())),
             "samples": [dataclasses.asdict(each) for each in usage.limited],
             "scores": [
-                {"task": task, "scorer": scorer, "limited": mean(limited), "others": mean(others)}
-                for (task, scorer), (limited, others) in sorted(usage.means.items())
+                {
+                    **run._asdict(),
+                    "scorer": scorer,
+                    "limited": mean(limited),
+                    "others": mean(others),
+                }
+                for (run, scorer), (limited, others) in sorted(usage.means.items())
             ],
         },
         "peak_memory": {
@@ -113,6 +118,8 @@ def _print(usage: Usage) -> None:
         for section in (_print_limits, _print_memory, _print_refused):
             click.echo()
             section(usage)
+    elif not samples and any(log.replaced_by for log in usage.logs):
+        click.echo("No sample has ended since. To see an earlier log's records, name that log.")
     elif samples == usage.records["missing"]:
         click.echo(
             "There are no sandbox records. A sample gets one when it ends, if it ran in a "
@@ -135,10 +142,10 @@ def _print_limits(usage: Usage) -> None:
     kinds = ", ".join(f"{limit} {count:,}" for limit, count in sorted(usage.by_limit.items()))
     click.echo(f"{_count(usage.limited_count, 'sample')} met a limit ({kinds}):")
     headings = ["TASK", "SAMPLE", "EPOCH", "LIMITS", "PEAK MEMORY", "SCORES"]
-    _print_rows(headings, [_row(each) for each in usage.limited], usage.limited_count)
+    _print_rows(headings, [_row(each, usage) for each in usage.limited], usage.limited_count)
     means = [
-        [task, scorer, _mean(limited), _mean(others)]
-        for (task, scorer), (limited, others) in sorted(usage.means.items())
+        [_title(run, usage), scorer, _mean(limited), _mean(others)]
+        for (run, scorer), (limited, others) in sorted(usage.means.items())
         if limited.samples
     ]
     if means:
@@ -146,7 +153,15 @@ def _print_limits(usage: Usage) -> None:
         _print_rows(["TASK", "SCORER", "MET A LIMIT", "OTHERS"], means[: usage.rows], len(means))
 
 
-def _row(sample: Limited) -> list[str]:
+def _title(run: Run | Limited, usage: Usage) -> str:
+    """The task, and whatever tells its logs apart."""
+    logs = [log for log in usage.logs if log.task == run.task]
+    arguments = f"({run.task_args})" if any(log.task_args != run.task_args for log in logs) else ""
+    model = f" on {run.model}" if any(log.model != run.model for log in logs) else ""
+    return f"{run.task}{arguments}{model}"
+
+
+def _row(sample: Limited, usage: Usage) -> list[str]:
     limits = (f"{'+'.join(met)} ({service})" for service, met in sample.limits.items())
     scores = [
         f"{scorer}={score if isinstance(score, str) else json.dumps(score)}"
@@ -155,7 +170,7 @@ def _row(sample: Limited) -> list[str]:
     notes = ["error"] * sample.failed + ["retried"] * bool(sample.retries)
     peak = sample.peak_memory_bytes
     return [
-        *map(str, (sample.task, sample.id, sample.epoch)),
+        *map(str, (_title(sample, usage), sample.id, sample.epoch)),
         ", ".join(limits),
         "-" if peak is None else size_text(peak),
         " ".join(scores or ["no score"]) + (f" ({', '.join(notes)})" if notes else ""),

@@ -109,10 +109,12 @@ class Meter:
         )
 
     async def measure(self) -> None:
-        self._disk_bytes = None
-        await self.look()
-        if self._observer:
-            self._disk_bytes = await self._observer.disk_bytes()
+        size = None
+        try:
+            await self.look()
+            size = await self._observer.disk_bytes() if self._observer else None
+        finally:
+            self._disk_bytes = size
 
     def record(self) -> ServiceRecord:
         """As of the last `measure`."""

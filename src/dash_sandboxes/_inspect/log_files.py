@@ -34,6 +34,8 @@ class UnreadableLog(Exception):
 @dataclass(frozen=True)
 class Header:
     task: str
+    model: str
+    task_args: str  # those that were given, as in "a=1, b=x"
     task_id: str  # a retry keeps it
     created: str
     status: str
@@ -58,6 +60,9 @@ def header_of(path: Path) -> Header:
         else:
             fields = {key: next(_items(file, key)) for key in ("version", "status", "eval")}
         named = {key: str(fields["eval"][key]) for key in ("task", "task_id", "created")}
+        given = sorted((fields["eval"].get("task_args_passed") or {}).items())
+        named["task_args"] = ", ".join(f"{name}={value}" for name, value in given)
+        named["model"] = str(fields["eval"].get("model", ""))
         if fields["version"] > _LOG_VERSION:
             raise UnreadableLog("is in a later format of Inspect's; upgrade dash-sandboxes")
         return Header(**named, status=str(fields["status"]))

@@ -1,5 +1,7 @@
 """What a log says of each sample: how it ended, and its sandbox's record."""
 
+import contextlib
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from decimal import Decimal
@@ -40,9 +42,13 @@ def logged_samples(path: Path) -> Iterator[LoggedSample]:
 
 
 def as_number(score: object) -> float | None:
-    """What Inspect's metrics make of a number or a grade. None for any other score."""
+    """What Inspect's metrics make of it. None for a score that they would only warn of."""
     if isinstance(score, int | float) or score in (CORRECT, INCORRECT, PARTIAL, NOANSWER):
         return _to_float(score)
+    if isinstance(score, str):
+        with contextlib.suppress(ValueError):
+            if score.lower() in ("yes", "true", "no", "false") or math.isfinite(float(score)):
+                return _to_float(score)
     return None
 
 

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from .._errors import ConfigError
 from .._model.record import SandboxRecord
@@ -16,10 +16,20 @@ _MOST_HOSTS = 10_000
 _SMALLEST_BIN = 20  # as a power of two
 
 
+class Run(NamedTuple):
+    """Scores are averaged only where all of these agree."""
+
+    task: str
+    task_args: str
+    model: str
+
+
 @dataclass(kw_only=True)
 class Log:
     path: str
     task: str | None = None
+    task_args: str | None = None
+    model: str | None = None
     status: str | None = None
     samples: int = 0
     # Another log that has the same samples, and is counted in this one's place.
@@ -33,6 +43,8 @@ class Limited:
 
     log: str
     task: str
+    task_args: str
+    model: str
     id: int | str
     epoch: int
     limits: dict[str, list[str]]  # by service
@@ -69,8 +81,8 @@ class Usage:
     limited: list[Limited] = field(default_factory=list)
     limited_count: int = 0
     by_limit: Counter[str] = field(default_factory=Counter)
-    # By task and scorer: of the samples that met a limit, and of the others that have a record.
-    means: dict[tuple[str, str], tuple[Mean, Mean]] = field(
+    # By run and scorer: of the samples that met a limit, and of the others that have a record.
+    means: dict[tuple[Run, str], tuple[Mean, Mean]] = field(
         default_factory=lambda: defaultdict(lambda: (Mean(), Mean()))
     )
     highest_peak: int | None = None
@@ -91,7 +103,7 @@ class Usage:
 
     def add(self, log: Log, sample: LoggedSample) -> None:
         log.samples += 1
-        record, task = sample.record, log.task or ""
+        record, run = sample.record, Run(log.task or "", log.task_args or "", log.model or "")
         if isinstance(record, str):
             self.records[record] += 1
             return
@@ -103,7 +115,7 @@ class Usage:
         }
         for scorer, score in sample.scores.items():
             if (number := as_number(score)) is not None:
-                mean = self.means[task, scorer][0 if limits else 1]
+                mean = self.means[run, scorer][0 if limits else 1]
                 mean.samples += 1
                 mean.total += number
         self.limited_count += bool(limits)
@@ -111,7 +123,7 @@ class Usage:
         if limits and len(self.limited) < self.rows:
             row = Limited(
                 log=log.path,
-                task=task,
+                **run._asdict(),
                 id=sample.id,
                 epoch=sample.epoch,
                 limits=limits,
@@ -182,6 +194,7 @@ def _logs(paths: Sequence[Path]) -> list[Log]:
         try:
             headers[path] = header = header_of(path)
             log.task, log.status = header.task, header.status
+            log.task_args, log.model = header.task_args, header.model
         except UnreadableLog as error:
             log.error = str(error)
     # A retry's log repeats the samples that had ended, and a merged log those of its shards.

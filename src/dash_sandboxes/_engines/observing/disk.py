@@ -13,15 +13,17 @@ from pathlib import Path
 from ..._errors import EngineError
 from ..._runtime.logs import warn_once
 from ..._runtime.processes import run_process
+from ..._runtime.redact import printable
 from .files import Files
 
-_POLL_SECONDS = 0.1
+_POLL_SECONDS, _RETRY_SECONDS = 0.1, 1.0
 # The disk's free room says when to measure, but others may free some as fast as this one takes it.
 _ANYWAY_SECONDS = 5.0
 # A layer of many files is slow to measure, and that may take only a fifth of the time.
 _QUICK_SECONDS, _REST = 0.05, 4
 # `du` counts a file with several names once, and follows no link however the tree changes.
 _DU = ("env", "LC_ALL=C", "du", "--summarize", "--block-size=1")
+_DENIED = ": Permission denied\n"  # no name that it prints holds a line break
 
 
 class DiskUse:
@@ -60,7 +62,8 @@ class DiskUse:
             if size is not None and size > limit:
                 return size
             rest = _REST * (now - began) if now - began > _QUICK_SECONDS else 0
-            self._at_most = size or 0
+            rest = max(rest, _RETRY_SECONDS) if size is None else rest
+            self._at_most = self._at_most if size is None else size
             self._rested_at, self._due_at = now + rest, now + _ANYWAY_SECONDS + _REST * rest
             return None
 
@@ -74,14 +77,16 @@ class DiskUse:
         try:
             run = self._files.as_root if self._needs_root else run_process
             done = await run(*_DU, *arguments)
-            if "Permission denied" in done.stderr and not self._needs_root:
+            if _DENIED in done.stderr and not self._needs_root:
                 self._needs_root = True
                 done = await self._files.as_root(*_DU, *arguments)
             size = done.stdout.partition("\t")[0]
-            if size.isdecimal() and "Permission denied" not in done.stderr:
+            if size.isdecimal() and _DENIED not in done.stderr:
                 return int(size)
+            why = printable(done.error_text.rpartition(": ")[2])
         except EngineError as error:
-            warn_once(f"A sandbox's use of the disk cannot be measured: {error.problem}")
+            why = error.problem
+        warn_once(f"A sandbox's use of the disk could not be measured: {why}")
         return None
 
 
