@@ -20,6 +20,8 @@ REPEATS = re.compile(
     r"|test_a_pause_of_the_eval\w*\[(rootless-)?oci\]"
     r"|test_forks\.py::test_(forks_are_of_one|the_pause_counts|forks_that_are|a_shell)\w*"
     r"\[(slurm|rootless-podman)[]-]"
+    r"|test_each_samples_log\w*\[(?!podman)"
+    r"|test_(records|changes)\.py::\w*\[(oci|rootless-podman)\]"
 )
 
 

@@ -135,7 +135,9 @@ def test_no_feature_of_a_task_leaves_a_change_of_ours(engine, tmp_path, keys):
         "configs": {"note": {"content": "text"}},
     }
     if keys.get("read_only"):
-        del service["configs"], service["working_dir"]
+        del service["working_dir"]
+    if keys:  # a read-only root takes none, and with one Podman adds the user to /etc/passwd
+        del service["configs"]
     (tmp_path / "compose.yaml").write_text(json.dumps(file))
     config = engine.config_type(file=tmp_path / "compose.yaml", allow_hosts=[], **engine.fields)
     with SyncSandbox(config) as box:
