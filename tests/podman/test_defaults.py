@@ -30,6 +30,8 @@ from tests.podman.support import (
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 
 DOCKER_CAPABILITIES = "00000000a80425fb"
+# `env du` measures a local container's layer for its record.
+AT_THE_END = ["rm"] if IS_REMOTE else ["env", "rm"]
 VALUES = {
     "PLAIN": "a secret value",
     "EMPTY": "",
@@ -139,7 +141,7 @@ async def test_a_terminal_gets_a_term_and_a_command_gets_none(box):
 @podman_only
 @pytest.mark.parametrize(
     ("values", "processes"),
-    [({"PLAIN": VALUES["PLAIN"]}, ["run", "rm"]), (VALUES, ["run", "exec", "rm"])],
+    [({"PLAIN": VALUES["PLAIN"]}, ["run"]), (VALUES, ["run", "exec"])],
     ids=["plain", "odd"],
 )
 async def test_an_idle_sample_takes_few_processes_and_shows_no_values(commands, values, processes):
@@ -150,8 +152,8 @@ async def test_an_idle_sample_takes_few_processes_and_shows_no_values(commands, 
         assert await sample.out("pwd") == "/workspace"
         created_by = " ".join(inspected(sample.container.name)["Config"]["CreateCommand"])
     if IS_REMOTE:  # no socket can be handed to a server's container
-        processes = ["run", "exec", "rm"]
-    assert subcommands(commands()[before:]) == processes
+        processes = ["run", "exec"]
+    assert subcommands(commands()[before:]) == processes + AT_THE_END
     assert ("--env=LINES" in created_by) == ("LINES" in values)
     assert "secret" not in created_by + "".join(commands())
 
@@ -165,7 +167,8 @@ async def test_a_working_dir_that_a_command_lacks_costs_two_more_processes(comma
         assert await sample.out("pwd") == "/new/dir"
         assert sample.container.id == inspected(sample.container.name)["Id"]
     asks_for_id = ["container"] if IS_REMOTE else []
-    assert subcommands(commands()[before:]) == ["run", "cp", "start", "exec", *asks_for_id, "rm"]
+    processes = ["run", "cp", "start", "exec", *asks_for_id, *AT_THE_END]
+    assert subcommands(commands()[before:]) == processes
 
 
 async def test_a_numeric_user_gets_no_passwd_entry():
