@@ -41,7 +41,8 @@ def test_a_life_runs_no_podman(caplog):
     caplog.set_level(1, "dash_sandboxes.trace")
     with sandbox() as box, box.fork() as fork:
         assert output(fork, "id -un", user="agent") == "agent"
-    assert not caplog.records
+    started = [each.detail.split() for each in caplog.records if each.event == "enter"]
+    assert [words[:3] for words in started] == [["env", "LC_ALL=C", "du"]] * 2  # for the records
 
 
 @limited

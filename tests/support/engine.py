@@ -8,7 +8,7 @@ from pathlib import Path
 
 import psutil
 
-from tests.support.host import dev_cache, made_by_setup, require_isolated, run
+from tests.support.host import dev_cache, made_by_setup, require_isolated, run, wait_until
 
 BUSYBOX = "localhost/dash-test-busybox"
 DEBIAN = "localhost/dash-test-debian"
@@ -39,10 +39,20 @@ def image_archive(image):
     return made_by_setup(dev_cache() / "images" / f"{image.removeprefix('localhost/')}.tar")
 
 
+def _list_containers(cli):
+    """Podman fails to list them if another process removes one meanwhile."""
+    try:
+        return cli("ps", "--all", "--external", "--format", "{{.Names}}")
+    except AssertionError as error:
+        if "container not known" not in str(error):
+            raise
+        return None
+
+
 def leftovers(cli=podman):
     """Every container, network and volume in the store, as a set of "KIND NAME"."""
     listings = {
-        "container": cli("ps", "--all", "--external", "--format", "{{.Names}}"),
+        "container": wait_until(lambda: _list_containers(cli)),
         "network": cli("network", "ls", "--format", "{{.Name}}"),
         "volume": cli("volume", "ls", "--format", "{{.Name}}"),
     }
