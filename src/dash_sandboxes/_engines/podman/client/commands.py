@@ -219,8 +219,11 @@ class Podman(Runner):
         return {each.removeprefix("sha256:") for each in result.stdout.split()}
 
     async def images_of_containers(self) -> set[str]:
-        flags = ("--all", "--external", "--format=json")
-        return {row.get("ImageID") or "" for row in await self._rows("ps", *flags)}
+        return {row.get("ImageID") or "" for row in await self._all_containers()}
+
+    async def _all_containers(self) -> list[dict[str, Any]]:
+        """With the working containers of builds."""
+        return await self._rows("ps", "--all", "--external", "--format=json")
 
     async def history_sizes(self, image: str) -> list[int]:
         """The bytes that each entry of its history added, the first entry first."""
@@ -283,9 +286,8 @@ class Podman(Runner):
 
     async def remove_builders(self, owner: str) -> None:
         """Remove the working containers that a build leaves when it is killed between steps."""
-        flags = ("--all", "--external", "--format={{.ID}} {{.Command}}", "--no-trunc")
-        lines = (await self._run("ps", *flags, repeatable=True)).stdout.splitlines()
-        if builders := [line.split()[0] for line in lines if line.endswith(" buildah")]:
+        rows = await self._all_containers()
+        if builders := [row["Id"] for row in rows if row.get("Command") == ["buildah"]]:
             store = (await self.info())["store"]
             folder = Path(store["graphRoot"], f"{store['graphDriverName']}-containers")
             if ours := [name for name in builders if is_builder_of(owner, folder / name)]:
