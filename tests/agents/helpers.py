@@ -7,22 +7,15 @@ from pathlib import Path
 import pytest
 
 from tests import support
-from tests.contract.engines import ENGINES
+from tests.contract.engines import ENGINES, slow_except
 from tests.support.host import made_by_setup
 
 TASKS = Path(__file__).with_name("tasks.py")
 
 
 def on_every_engine(in_ci=None):
-    """All but the engine named `in_ci` run only under `make test-all`."""
-    cases = [
-        pytest.param(
-            *each.values, id=each.id, marks=[*each.marks, *[pytest.mark.slow] * (each.id != in_ci)]
-        )
-        for each in ENGINES
-        if not each.id.startswith("slurm-")
-    ]
-    return pytest.mark.parametrize("engine", cases)
+    cases = [each for each in ENGINES if not each.id.startswith("slurm-")]
+    return pytest.mark.parametrize("engine", slow_except(in_ci, cases))
 
 
 def installed(name):

@@ -11,7 +11,7 @@ from dash_sandboxes._cli.shell import _resolve
 from tests import support
 from tests.cli.helpers import cli, cli_json
 from tests.contract import conftest as contract
-from tests.contract.engines import ENGINES, in_podmans_store
+from tests.contract.engines import ENGINES, in_podmans_store, slow_except
 from tests.contract.images import write_archive
 
 UNHEALTHY = {"test": "echo clue >/tmp/why; false", "interval": "100ms", "retries": 1}
@@ -69,13 +69,7 @@ def test_it_says_what_is_wrong(tmp_path, monkeypatch, words, message):
 
 
 # The command has no flag for the engine inside a Slurm job.
-@pytest.fixture(
-    params=[
-        pytest.param(*e.values, id=e.id, marks=[*e.marks, *[pytest.mark.slow] * (e.id != "podman")])
-        for e in ENGINES
-        if not e.values[0].fields
-    ]
-)
+@pytest.fixture(params=slow_except("podman", [e for e in ENGINES if not e.values[0].fields]))
 def fail(request, tmp_path):
     """Starts a project that fails, and gives the error."""
     engine, before = request.param, contract.leftovers()

@@ -62,3 +62,11 @@ ENGINES_IN_THE_VM = [
     pytest.param(Engine(OciConfig, in_podmans_store), id="rootless-oci"),
     pytest.param(Engine(ApptainerConfig, as_an_archive), id="apptainer"),
 ]
+
+
+def slow_except(in_ci, cases):
+    """All but the engine named `in_ci` run only under `make test-all`."""
+    return [
+        pytest.param(*e.values, id=e.id, marks=[*e.marks, *[pytest.mark.slow] * (e.id != in_ci)])
+        for e in cases
+    ]

@@ -1,7 +1,6 @@
 """Forwarded ports, through a sandbox's life. `test_terminals.py` uses one in every run of CI."""
 
 import contextlib
-import json
 import random
 import socket
 from concurrent.futures import ThreadPoolExecutor
@@ -11,7 +10,6 @@ import pytest
 from dash_sandboxes import NotRunningError, SyncSandbox
 from tests import support
 from tests.channel.forwarding import connect, echoes, page, rest, start_server
-from tests.contract.engines import in_podmans_store
 
 pytestmark = pytest.mark.slow
 
@@ -48,15 +46,12 @@ def test_many_connections_a_big_one_a_fork_and_the_stop(engine):
             box.forward(inside)
 
 
-def test_each_service_has_its_own(engine, archive, tmp_path):
-    usual = {"image": in_podmans_store(archive("plain")), "network_mode": "none", "init": True}
+def test_each_service_has_its_own(project):
     services = {
-        name: usual | {"command": ["sh", "-c", f"echo {name} >index.html; httpd -f -p 8000"]}
+        name: {"command": ["sh", "-c", f"echo {name} >index.html; httpd -f -p 8000"]}
         for name in ("default", "other")
     }
-    file = tmp_path / "compose.yaml"
-    file.write_text(json.dumps({"services": services}))
-    with SyncSandbox(engine.config_type(file=file, **engine.fields)) as box:
+    with SyncSandbox(project(**services)) as box:
         for name in services:
             port = box.service(name).forward(8000)
             assert support.wait_until(lambda port=port: page(port)) == f"{name}\n"

@@ -14,7 +14,7 @@ from .._loading.file_names import config_in, is_dockerfile
 from .._model.reach import describe
 from .._runtime.logs import is_strict
 from .._runtime.redact import printable
-from .output import json_option, metadata_option, print_json
+from .output import counted, json_option, metadata_option, print_json
 
 if TYPE_CHECKING:
     from .._loading.compose import Examination
@@ -108,10 +108,10 @@ def _print(path: Path, result: Examination) -> None:
             click.echo(f"{printable(place)}: {click.style(level, fg=colour)}: {printable(text)}")
             click.echo(f"    {printable(fault.remedy)}")
     if result.project:
-        verdict = f"supported, {_count(len(result.project.services), 'service')}"
+        verdict = f"supported, {counted(len(result.project.services), 'service')}"
     else:
-        verdict = f"not supported, {_count(len(faults), 'error')}"
-    tail = f", {_count(len(warnings), 'warning')}" if warnings else ""
+        verdict = f"not supported, {counted(len(faults), 'error')}"
+    tail = f", {counted(len(warnings), 'warning')}" if warnings else ""
     click.echo(f"{printable(str(path))}: {verdict}{tail}")
     if result.project:
         click.echo(f"    The agent's network: {printable(describe(result.project))}")
@@ -119,10 +119,6 @@ def _print(path: Path, result: Examination) -> None:
 
 def _nearby(file: str) -> str:
     return file.removeprefix(f"{Path.cwd()}/")
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}" + ("" if number == 1 else "s")
 
 
 def _as_data(path: Path, result: Examination) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from .._engines import ENGINES
 from .._errors import ImageError
 from .._model.units import size_text
 from .._runtime.redact import printable, printable_lines
-from .output import json_option, print_json, print_table
+from .output import counted, json_option, print_json, print_table
 
 if TYPE_CHECKING:
     from .._core.pruning import Listed
@@ -108,7 +108,7 @@ def pull(provider: str | None, as_json: bool, **wanted: Sequence[str]) -> None:
     if as_json:
         print_json(FORMAT_VERSION, images=[{"name": name} for name in names])
     else:
-        click.echo(f"Ready: {_images(len(names))}.")
+        click.echo(f"Ready: {counted(len(names), 'image')}.")
 
 
 @command.command("export")
@@ -134,7 +134,9 @@ def export(output: Path, provider: str | None, as_json: bool, **wanted: Sequence
         images = [{"name": name} for name in names]
         print_json(FORMAT_VERSION, file=str(output), digest=digest, bytes=size, images=images)
     else:
-        wrote = f"Wrote {_images(len(names))} to {printable(str(output))}, {size_text(size)}."
+        wrote = (
+            f"Wrote {counted(len(names), 'image')} to {printable(str(output))}, {size_text(size)}."
+        )
         click.echo(f"{wrote}\nDigest: {digest}")
 
 
@@ -153,7 +155,7 @@ def import_bundle(file: Path, provider: str | None, as_json: bool) -> None:
     if as_json:
         print_json(FORMAT_VERSION, digest=digest, images=[{"name": each.title} for each in images])
     else:
-        click.echo(f"Imported {_images(len(images))}.\nDigest: {digest}")
+        click.echo(f"Imported {counted(len(images), 'image')}.\nDigest: {digest}")
 
 
 @command.command("prune")
@@ -217,10 +219,6 @@ def _services_by_image(sandboxes: Sequence[Resolved]) -> list[Service]:
 
 def _progress(as_json: bool) -> Callable[[str], None]:
     return lambda line: click.echo(printable_lines(line), err=as_json)
-
-
-def _images(count: int) -> str:
-    return f"{count} image{'s' * (count != 1)}"
 
 
 def _size_of(found: Sequence[Listed]) -> int:

@@ -40,6 +40,11 @@ metadata_option = click.option(
 )
 
 
+def counted(number: int, noun: str, *, grouped: bool = False) -> str:
+    """As in "1 image" and "2 images". `grouped` puts commas between thousands."""
+    return f"{number:{',' * grouped}} {noun}{'s' * (number != 1)}"
+
+
 def print_json(version: int, **data: object) -> None:
     click.echo(json.dumps({"format_version": version, **data}, indent=2))
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import json
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,7 +14,7 @@ import click
 from .._errors import ConfigError
 from .._model.units import size_text
 from .._runtime.redact import printable
-from .output import json_option, print_json, print_table
+from .output import counted, json_option, print_json, print_table
 
 if TYPE_CHECKING:
     from .._inspect.usage import Limited, Log, Mean, Run, Usage
@@ -26,6 +27,7 @@ _UNFINISHED = {
     "cancelled": "is of a run that was cancelled",
     "error": "is of a run that failed",
 }
+_count = functools.partial(counted, grouped=True)
 
 
 @click.command("usage")
@@ -60,7 +62,7 @@ def _as_data(usage: Usage) -> dict[str, object]:
     def mean(of: Mean) -> dict[str, object]:
         return {"samples": of.samples, "mean": of.value}
 
-    refused = usage.refused()
+    refused, bins = usage.refused(), usage.histogram()
     return {
         "logs": [dataclasses.asdict(each) for each in usage.logs],
         "samples": usage.records.total(),
@@ -80,11 +82,11 @@ def _as_data(usage: Usage) -> dict[str, object]:
             ],
         },
         "peak_memory": {
-            "measured": sum(count for *_, count in usage.histogram()),
+            "measured": sum(count for *_, count in bins),
             "highest_bytes": usage.highest_peak,
             "histogram": [
                 {"from_bytes": low, "below_bytes": high, "samples": count}
-                for low, high, count in usage.histogram()
+                for low, high, count in bins
             ],
         },
         "refused": {
@@ -109,9 +111,9 @@ def _problems(usage: Usage) -> Iterator[str]:
 
 
 def _print(usage: Usage) -> None:
-    counted = sum(bool(log.samples or not (log.replaced_by or log.error)) for log in usage.logs)
+    logs = sum(bool(log.samples or not (log.replaced_by or log.error)) for log in usage.logs)
     samples, read = usage.records.total(), usage.records["read"]
-    click.echo(f"{_count(samples, 'sample')} in {_count(counted, 'log')}, {read:,} with a record.")
+    click.echo(f"{_count(samples, 'sample')} in {_count(logs, 'log')}, {read:,} with a record.")
     for note in _capped([note for log in usage.logs if (note := _note(log))], usage.rows):
         click.echo(printable(note))
     if read:
@@ -234,7 +236,3 @@ def _capped(lines: list[str], rows: int) -> list[str]:
 
 def _more(count: int) -> str:
     return f"... and {count:,} more. Raise --rows to list them."
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"

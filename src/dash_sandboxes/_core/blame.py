@@ -108,7 +108,8 @@ class Blame:
         self._has_lost_a_guest = True
         if self._stopped_by_us:
             self.container_died = True
-        if self._checking.locked() or self._stopped_by_us:
+            return
+        if self._checking.locked():
             return
         async with self._checking:
             with hiding(self._secrets), contextlib.suppress(SandboxError):

@@ -48,10 +48,12 @@ def as_separator(separator: str | bytes) -> bytes:
 
 
 def check_read_timeout(timeout: float | None) -> None:
+    if timeout is None:
+        return
     wanted = f"timeout must be 0 or more seconds, or None, not {timeout!r}."
-    if timeout is not None and not isinstance(timeout, numbers.Real):
+    if not isinstance(timeout, numbers.Real):
         raise TypeError(wanted)
-    if timeout is not None and not timeout >= 0:
+    if not timeout >= 0:
         raise ValueError(wanted)
 
 

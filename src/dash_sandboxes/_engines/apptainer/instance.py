@@ -53,7 +53,8 @@ class Instance:
         self._env = self._commands.env
         self._main: Child | None = None
         self.machine = Machine(os.uname().machine)
-        self._layers = Layers(name, image=[spec.image.rootfs], own=[folder / "layer" / "upper"])
+        self._upper = folder / "layer" / "upper"
+        self._layers = Layers(name, image=[spec.image.rootfs], own=[self._upper])
         self._main_ended_first = self._is_restarting = self._was_killed = False
         self.observer: HostObserver | None = None
         self._stream_numbers = itertools.count()
@@ -103,7 +104,7 @@ class Instance:
         image = self.spec.image.rootfs
         files = Files(
             spec=self.spec,
-            own=self._folder / "layer" / "upper",
+            own=self._upper,
             below=[image],
             image=[image],
             volumes=volumes,

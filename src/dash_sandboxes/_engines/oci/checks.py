@@ -6,6 +6,7 @@ from ..._model.project import Limits
 from ..podman import checks as of_podman
 from ..podman.host import probe
 from ..podman.image_store import store_of
+from ..podman.layer_folders import copies_images
 from ..trial import trial_sandbox
 from ..trial_warnings import held_back
 from ..worker.uplinks import require_uplink
@@ -27,7 +28,7 @@ async def run_checks() -> list[Check]:
     if checks[0].status == "fail":
         return checks
     host = await probe()
-    if host.info["store"]["graphDriverName"] == "vfs":  # which costs our containers no copy
+    if copies_images(host):  # which costs our containers no copy
         checks = [_without_vfs_warning(each) for each in checks]
     try:
         layers.require_usable(host)

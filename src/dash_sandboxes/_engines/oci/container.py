@@ -63,8 +63,8 @@ class OciContainer:
         self._store, self._monitor, self._gateway = store, monitor, gateway
         self._has_cgroup = bool(store.host.controllers)
         self._runtime_state = blueprint.runtime.root / self.id
-        self._image = [*map(Path, blueprint.layers)]
-        self._layers = Layers(name, image=self._image, own=[folder / "upper"])
+        self._image, self._upper = [*map(Path, blueprint.layers)], folder / "upper"
+        self._layers = Layers(name, image=self._image, own=[self._upper])
         self._tasks, self._restarts = Tasks(), Tasks()
         self._first_guest: FirstGuest | None = None
         self._redraw, self._is_restarting = redraw, False
@@ -81,7 +81,7 @@ class OciContainer:
             await self._launch(None)
         files = Files(
             spec=self.spec,
-            own=self.folder / "upper",
+            own=self._upper,
             below=self._image,
             image=self._image,
             volumes=volumes,
