@@ -8,7 +8,7 @@ import click
 
 from .._errors import EngineError
 from .._runtime.redact import printable
-from .output import json_option, print_json, providers_option
+from .output import counted, json_option, print_json, providers_option
 from .ps import describe
 
 if TYPE_CHECKING:
@@ -56,8 +56,8 @@ def _print(verb: str, done: Outcome) -> None:
         click.echo("There is nothing to remove.")
     for sandbox in done.removed:
         click.echo(f"{verb} {printable(sandbox.name)}")
-    if runs := len(done.runs):
-        click.echo(f"{verb} what {runs} ended run{'s' * (runs > 1)} had listed for cleanup")
+    if done.runs:
+        click.echo(f"{verb} what {counted(len(done.runs), 'ended run')} had listed for cleanup")
     for sandbox in done.spared:
         if not is_in_use(sandbox):
             click.echo(f"Left {printable(sandbox.name)}: it was kept; --kept removes it")
