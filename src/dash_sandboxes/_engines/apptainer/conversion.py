@@ -29,7 +29,7 @@ from . import as_root, commands, removal
 from .file_systems import network_file_system
 from .image import FORMAT, UnpackedImage, write_record
 from .shelf import IMPORTED, ConvertedImages, size_in, temporary
-from .subordinate_ids import has_other_users, subordinate_ids
+from .subordinate_ids import NO_IDS, has_other_users, subordinate_ids
 
 _OCI_TRANSPORTS = ("docker:", "docker-archive:", "docker-daemon:", "oci:", "oci-archive:")
 
@@ -214,6 +214,6 @@ async def _restore_owners(rootfs: Path) -> str | None:
     if os.geteuid() == 0:
         return None
     if not has_other_users():
-        return "this account has no subordinate ids"
+        return NO_IDS
     done = await as_root.run_job("restore-owners", rootfs, timeout=None, ends_with_us=True)
     return None if done.ok else f"the cache cannot hold files of other users ({done.error_text})"

@@ -22,21 +22,12 @@ from ..labels import labels_of
 from ..shared_volumes import ApptainerVolume
 from ..worker.client import Gateway
 from ..worker.planning import OwnNetworks
-from . import (
-    as_root,
-    commands,
-    file_systems,
-    gpus,
-    networks,
-    removal,
-    sample_folder,
-    switches,
-    users,
-)
+from . import as_root, commands, file_systems, gpus, networks, removal, switches, users
 from .image import UnpackedImage
 from .images import images_of
 from .instance import Instance
 from .inventory import record_in
+from .sample_folder import Place, fill, upper_in
 from .unsupported import require_support
 from .volumes import Volumes
 
@@ -122,7 +113,7 @@ class _Deployment:
             self._record.add(name, labels | {"user": spec.user, "image": spec.image.id})
             self._make_link()
             volumes = await self._volumes.binds(spec)
-            setup = sample_folder.fill(folder, spec, self._place(spec.service), volumes)
+            setup = fill(folder, spec, self._place(spec.service), volumes)
             # Only now, since it notes which folders its layers are.
             instance = self._instances[name] = Instance(name, folder, spec, self.gateway)
             await self._launch(instance, spec.service, setup)
@@ -151,8 +142,8 @@ class _Deployment:
     async def fork(self, identity: Identity, services: Sequence[str]) -> Deployment:
         fork = _Deployment(self._engine, self._plan, identity)
         fork._volumes.are_forked = True
-        layers = [(self._folder_of(name), fork._folder_of(name)) for name in services]
-        pairs = [(ours / "layer" / "upper", its / "layer" / "upper") for ours, its in layers]
+        folders = [(self._folder_of(name), fork._folder_of(name)) for name in services]
+        pairs = [(upper_in(ours), upper_in(its)) for ours, its in folders]
         if self._volumes.folder.exists():
             pairs.append((self._volumes.folder, fork._volumes.folder))
         try:
@@ -169,13 +160,13 @@ class _Deployment:
             raise
         return fork
 
-    def _place(self, service: Service) -> sample_folder.Place:
+    def _place(self, service: Service) -> Place:
         owner, gateway = owner_of_network(self._plan.project, service), self.gateway
         if not (gateway and owner.name in gateway.namespaces):
-            return sample_folder.Place(is_hosts=owner.network_mode == "host")
+            return Place(is_hosts=owner.network_mode == "host")
         gateway.require_alive()
         user = gateway.user_namespace if os.geteuid() else None
-        return sample_folder.Place(
+        return Place(
             namespaces={"user": user, "network": gateway.namespaces[owner.name]},
             addresses=gateway.layout.members[owner.name].addresses,
         )

@@ -23,6 +23,7 @@ from ..._runtime.redact import printable_lines, redact
 from ..._runtime.spawning import socket_pair
 from ..._runtime.tasks import Tasks, shielded
 from .. import inside, pausing, restarting
+from ..first_process import KILLED, exited
 from ..host_processes import is_running
 from ..layers import Layers
 from ..observing import Files, HostObserver
@@ -31,6 +32,7 @@ from . import as_root, namespace, removal
 from .commands import InstanceCommands, Setup
 from .first_process import FirstProcess
 from .image import UnpackedImage
+from .sample_folder import upper_in
 
 # Apptainer runs the scripts in these for every process that joins.
 _OWN_FOLDERS = tuple(f"/.singularity.d/{name}" for name in ("", "actions", "env", "dash-sandboxes"))
@@ -53,7 +55,7 @@ class Instance:
         self._env = self._commands.env
         self._main: Child | None = None
         self.machine = Machine(os.uname().machine)
-        self._upper = folder / "layer" / "upper"
+        self._upper = upper_in(folder)
         self._layers = Layers(name, image=[spec.image.rootfs], own=[self._upper])
         self._main_ended_first = self._is_restarting = self._was_killed = False
         self.observer: HostObserver | None = None
@@ -181,7 +183,7 @@ class Instance:
     async def _stop_with(self, main: Child) -> None:
         """An instance would run on without its main process. A Docker container does not."""
         await main.exits_within(None)
-        self._main_ended_first = bool(self.init and self.init.is_alive())
+        self._main_ended_first = bool(self._first_pid())
         if main.returncode == 128 + signal.SIGTERM:
             await asyncio.sleep(_SWEEP_SECONDS)
         await removal.stop(self.name, self.init)
@@ -212,7 +214,7 @@ class Instance:
         await self.raise_if_host_failed()
         killed = ContainerState(running=False, description="killed on the host", by_host=True)
         main_has_exited = self._main and self._main.returncode is not None
-        if self.init and self.init.is_alive():
+        if self._first_pid():
             if not main_has_exited:
                 return ContainerState(running=True, description="running")
         elif self.init and not self._main_ended_first and await self.init.was_killed():
@@ -222,7 +224,7 @@ class Instance:
         code = await self.wait()
         if self._main.returncode == -signal.SIGTERM:  # see `exit_with` in the guest's init.c
             return killed
-        return ContainerState(running=False, description=f"exited with code {code}", exit_code=code)
+        return exited(self.spec, code, is_out_of_memory=False)
 
     async def raise_if_host_failed(self, *, signalled: bool = False) -> None:
         if not (self._folder / "pid").exists():
@@ -232,9 +234,8 @@ class Instance:
         await asyncio.to_thread(self._layers.require_intact)  # the cache may be far away
 
     async def look_inside(self) -> Inside:
-        if not (self.init and self.init.is_alive()):
-            return Inside()
-        return await asyncio.to_thread(inside.look, self.init.pid, _OWN_FOLDERS)
+        pid = self._first_pid()
+        return await asyncio.to_thread(inside.look, pid, _OWN_FOLDERS) if pid else Inside()
 
     async def wait(self) -> int:
         if self._main:
@@ -242,7 +243,7 @@ class Instance:
             return code if code >= 0 else 128 - code
         while self.init and is_running(self.init):
             await asyncio.sleep(0.5)
-        return 137
+        return KILLED
 
     async def kill(self) -> None:
         self._was_killed = True

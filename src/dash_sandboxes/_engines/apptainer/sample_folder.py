@@ -11,6 +11,7 @@ from ..._guest import guest_folder
 from ..._model.images import DEFAULT_PATH, Image
 from ..._model.plan import ContainerSpec, random_hostname
 from ..._model.project import Mount, Service
+from ..._model.reach import names_on
 from ..._runtime.logs import not_enforced
 from ..host_files import key_of, nested_binds, require_mount_sources
 from ..layers import make_layer
@@ -33,6 +34,11 @@ class Place(NamedTuple):
     addresses: Sequence[str] = ()
 
 
+def upper_in(folder: Path) -> Path:
+    """The writable layer. Apptainer's --overlay looks for this name in the folder above it."""
+    return folder / "layer" / "upper"
+
+
 def fill(
     folder: Path, spec: ContainerSpec[UnpackedImage], place: Place, volumes: list[Bind]
 ) -> Setup:
@@ -41,7 +47,7 @@ def fill(
     for part in ("layer/work", "root", "records", "files"):
         (folder / part).mkdir(parents=True)
     (folder / "image").symlink_to(image.rootfs)
-    if not (upper := folder / "layer" / "upper").exists():  # a fork has its own
+    if not (upper := upper_in(folder)).exists():  # a fork has its own
         _make_layer(upper, image)
 
     hostname = service.hostname or random_hostname()
@@ -142,7 +148,7 @@ def _variables(service: Service, image: Image, hostname: str) -> str:
 
 def _hosts(service: Service, hostname: str, place: Place) -> str:
     names = [hostname]
-    for attachment in () if place.addresses else service.networks.values():  # no name server
-        names += [service.name, *attachment.aliases]
+    if not place.addresses:  # so it has no name server
+        names += [name for key in service.networks for name in names_on(service, key)]
     own = [(name, at) for name in dict.fromkeys(names) for at in place.addresses or ["127.0.0.1"]]
     return hosts_file(service, own, on_hosts_network=place.is_hosts)

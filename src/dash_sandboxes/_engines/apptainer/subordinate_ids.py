@@ -9,6 +9,7 @@ from pathlib import Path
 
 from . import namespace
 
+NO_IDS = "this account has no subordinate ids"
 _NEEDED = 65536
 
 Range = tuple[int, int]
