@@ -51,12 +51,12 @@ def test_a_cpu_limit_that_the_task_never_set_is_one_warning(busybox, on_one_cpu,
     for _ in range(2):
         with SyncSandbox(SlurmConfig(image=busybox, srun_args=on_one_cpu)) as box:
             assert box.exec("nproc").stdout == "1\n"
-    assert caplog.text.count("holds a sample's job to 1 CPU") == 1
+    assert caplog.text.count("holds a sample's job to 1 of the node's CPUs") == 1
 
 
 def test_strict_mode_refuses_that_limit_until_the_task_sets_it(busybox, on_one_cpu, monkeypatch):
     monkeypatch.setenv("DASH_SANDBOXES_STRICT", "1")
-    with pytest.raises(UnsupportedError, match=r"1 CPU.*`cpus`"):
+    with pytest.raises(UnsupportedError, match=r"1 of the node's CPUs.*`cpus`"):
         SyncSandbox(SlurmConfig(image=busybox, srun_args=on_one_cpu)).start()
     with SyncSandbox(SlurmConfig(image=busybox, srun_args=on_one_cpu, cpus=1)) as box:
         assert box.exec("nproc").stdout == "1\n"
@@ -88,12 +88,17 @@ def project_of(*services):
     [
         (64, float("inf"), [{}], None),
         (62, 1 << 63, [{}], None),  # cores kept for the system, and cgroup v1's "no limit"
-        (2, 4 * GIB, [{}], "2 CPUs and 4,096 MiB of memory,"),
+        (2, 4 * GIB, [{}], "2 of the node's CPUs and 4,096 MiB of memory,"),
         (64, 4 * GIB, [{}], "4,096 MiB of memory,"),
-        (2, 4 * GIB, [{"mem_limit": "3g"}], "2 CPUs,"),
+        (2, 4 * GIB, [{"mem_limit": "3g"}], "2 of the node's CPUs,"),
         (2, 4 * GIB, [{"cpus": 2, "mem_reservation": "64m"}], "4,096 MiB of memory,"),
         (2, 4 * GIB, [{"cpus": 2, "mem_limit": "3g"}], None),
-        (2, 4 * GIB, [{"cpus": 2, "mem_limit": "3g"}, {}], "2 CPUs and 4,096 MiB of memory,"),
+        (
+            2,
+            4 * GIB,
+            [{"cpus": 2, "mem_limit": "3g"}, {}],
+            "2 of the node's CPUs and 4,096 MiB of memory,",
+        ),
     ],
 )
 def test_the_warning_gives_what_the_job_got_where_that_is_enforced(
@@ -117,7 +122,7 @@ async def test_a_reservation_is_met_by_a_job_whose_memory_is_its_own(node, ceili
 
 def test_doctor_gives_the_limits_of_a_task_that_sets_none(node):
     node(2, 4 * GIB)
-    assert node_checks.job_limits().detail.endswith("2 CPUs and 4,096 MiB of memory")
+    assert node_checks.job_limits().detail.endswith("2 of the node's CPUs and 4,096 MiB of memory")
 
 
 def test_the_login_nodes_ulimits_stay_there_and_the_sites_variables_arrive(

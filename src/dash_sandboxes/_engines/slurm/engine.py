@@ -136,8 +136,7 @@ class JobDeployment:
 
     async def start(self, service: str) -> Container:
         project, started = self._plan.project, await self.call("start", name=service)
-        kind = _MeasurableContainer if started["measurable"] else _Container
-        container = kind(self, project.services[service], started)
+        container = _Container(self, project.services[service], started)
         labels = labels_of(self._identity, service, default=service == project.default)
         self._record.add(container.name, labels)
         return container
@@ -225,8 +224,6 @@ class _Container:
             ),
         )
 
-
-class _MeasurableContainer(_Container):
     async def stats(self) -> Stats | None:
         stats = await self._call("stats", name=self._service)
         return Stats(**stats) if stats else None

@@ -52,7 +52,7 @@ def enforced(asked_cpus: int = 1) -> dict[str, str]:
     """The "cpus" and "memory" that this job is held to, where that is less than the node has."""
     found, cpus = {}, len(os.sched_getaffinity(0))
     if _is_held_to_its_cpus(asked_cpus) and cpus < (os.cpu_count() or 0):
-        found["cpus"] = f"{cpus} CPU{'' if cpus == 1 else 's'}"
+        found["cpus"] = f"{cpus} of the node's CPUs"
     if (ceiling := memory_ceiling()) < psutil.virtual_memory().total:
         found["memory"] = f"{int(ceiling) >> 20:,} MiB of memory"
     return found

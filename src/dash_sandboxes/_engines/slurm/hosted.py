@@ -9,7 +9,7 @@ from pydantic import TypeAdapter
 
 from ..._errors import EngineError, SandboxError
 from ..._model.configs import config_type_of
-from ..._model.engine import BuildMode, Container, Deployment, Identity, Measurable, Stream
+from ..._model.engine import BuildMode, Container, Deployment, Identity, Stream
 from ..._model.images import Image
 from ..._model.project import Project
 from ..._model.record import SandboxRecord
@@ -132,7 +132,6 @@ class Hosted:
             "image": {setting: getattr(started.spec.image, setting) for setting in settings},
             "architecture": started.machine.architecture,
             "is_observed": started.observer is not None,
-            "measurable": isinstance(started, Measurable),
         }
 
     async def _do_observe(self, name: str, what: str, **arguments: object) -> object:

@@ -21,6 +21,7 @@ from ..._runtime.tasks import Tasks
 from ..._runtime.trace import trace
 from ..worker.calls import Caller, rebuild_error
 from ..worker.link import GREETING, Link, Message
+from ..worker.process import RUN_AGAIN
 from . import queue
 from .nagle import NoDelayConnection
 from .request import srun_environment, without_time
@@ -226,7 +227,7 @@ class Job:
             f"{self.place if self.id else 'The Slurm job'} is lost, with its sandbox: {detail}",
             remedy="Raise SlurmConfig.time_limit, or the allocation's time."
             if "TIME LIMIT" in detail
-            else "Run the sample again; Inspect's --retry-on-error does so by itself.",
+            else RUN_AGAIN,
         )
 
     def _said(self) -> str:

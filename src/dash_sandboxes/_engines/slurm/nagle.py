@@ -7,10 +7,11 @@ and set two there: send at once, and acknowledge at once.
 """
 
 import contextlib
-import ctypes
 import os
 import socket
 from pathlib import Path
+
+from ..worker.libc import call_libc
 
 _PIDFD_GETFD = 438  # on every architecture; Linux 5.6
 _ESTABLISHED = 1
@@ -24,16 +25,14 @@ class NoDelayConnection:
 
     def borrow_from(self, srun: int) -> None:
         with contextlib.suppress(AttributeError, OSError), contextlib.ExitStack() as opened:
-            process, syscall = os.pidfd_open(srun), ctypes.CDLL(None).syscall
+            process = os.pidfd_open(srun)
             opened.callback(os.close, process)
             for entry in Path(f"/proc/{srun}/fd").iterdir():
                 with contextlib.suppress(OSError):
                     if str(entry.readlink()).startswith("socket:"):
-                        self._tune(syscall(_PIDFD_GETFD, process, int(entry.name), 0))
+                        self._tune(call_libc("syscall", _PIDFD_GETFD, process, int(entry.name), 0))
 
     def _tune(self, descriptor: int) -> None:
-        if descriptor < 0:
-            return
         with contextlib.ExitStack() as unwanted:
             # Unless told that it is so already, Python would make srun's socket non-blocking
             # when the program has set a default timeout.
