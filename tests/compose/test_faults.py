@@ -5,7 +5,8 @@ import os
 import pytest
 
 from dash_sandboxes._errors import ConfigError
-from dash_sandboxes._loading.compose import examine, limits, load_file, load_mapping
+from dash_sandboxes._loading import limits
+from dash_sandboxes._loading.compose import examine, load_file, load_mapping
 
 HEAD = "services:\n  default:\n    image: alpine\n"
 

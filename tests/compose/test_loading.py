@@ -224,7 +224,7 @@ def test_a_change_to_anything_that_was_read_is_seen(write, monkeypatch):
 
 
 def test_the_loader_imports_neither_inspect_nor_an_engine():
-    code = "import sys, dash_sandboxes._loading.compose.checking; print(*sys.modules)"
+    code = "import sys, dash_sandboxes._loading.checking; print(*sys.modules)"
     modules = support.run(sys.executable, "-c", code).stdout.split()
     assert [name for name in modules if "inspect_ai" in name or "_engines" in name] == []
 

@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dash_sandboxes._cli import main
-from dash_sandboxes._loading.compose.nodes import Node
 from dash_sandboxes._loading.dockerfiles.judging import review
+from dash_sandboxes._loading.nodes import Node
 from dash_sandboxes._model.project import Build
 from tests import support
 from tests.dockerfiles.cases import CASES

@@ -18,7 +18,7 @@ from .output import counted, json_option, metadata_option, print_json
 
 if TYPE_CHECKING:
     from .._loading.compose import Examination
-    from .._loading.compose.nodes import Fault
+    from .._loading.nodes import Fault
 
 FORMAT_VERSION = 1
 
@@ -53,7 +53,7 @@ def command(
 
 
 def _check(path: Path, metadata: dict[str, str] | None) -> Examination:
-    from .._loading.compose.checking import check_compose_file, check_dockerfile
+    from .._loading.checking import check_compose_file, check_dockerfile
     from .._loading.resolve import resolve
 
     if is_dockerfile(path):
@@ -64,7 +64,7 @@ def _check(path: Path, metadata: dict[str, str] | None) -> Examination:
 def _as_run(result: Examination, provider: str | None) -> Examination:
     """With the allow-list that a run would choose, and what the provider would refuse."""
     from .._loading.allowing import unfiltered_error, why_unfiltered, with_allow_list
-    from .._loading.compose.nodes import Node
+    from .._loading.nodes import Node
     from .._model.configs import PodmanConfig
 
     if not result.project:

@@ -9,13 +9,13 @@ from collections.abc import Hashable, Iterator
 from pathlib import Path
 
 from .._model.project import Build
-from .compose.nodes import Fault, Node
-from .compose.values import is_remote
 from .dockerfiles.context import Entry, Folders, Match, contexts_of
 from .dockerfiles.reading import config_errors, dockerfile_of, ignore_file, read_text
 from .dockerfiles.stages import plan_of
 from .dockerfiles.steps import Command, Copy
 from .dockerfiles.words import UNKNOWN
+from .file_names import is_remote
+from .nodes import Fault, Node
 
 
 def stamp(build: Build, *, whole_context: bool = False) -> Hashable:

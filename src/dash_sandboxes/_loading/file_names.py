@@ -1,4 +1,4 @@
-"""The names by which config files are known."""
+"""What the name of a file, or of a build context, says about it."""
 
 from __future__ import annotations
 
@@ -23,3 +23,7 @@ def config_in(folder: Path) -> Path | None:
 
 def is_dockerfile(path: str | Path) -> bool:
     return bool(_DOCKERFILE.fullmatch(Path(path).name))
+
+
+def is_remote(location: str) -> bool:
+    return bool(re.match(r"[a-z][a-z0-9+-]*://|git@|github\.com/", location))

@@ -8,11 +8,11 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from ..._errors import EngineError, ImageError, UnsupportedError, host_errors
-from ..._loading.compose.nodes import Fault, Node, Report
 from ..._loading.dockerfiles.judging import UNREAD, Verdict, judge, require_a_name, review
 from ..._loading.dockerfiles.reading import config_errors, dockerfile_of, dockerfile_path
 from ..._loading.dockerfiles.stages import IMAGE_CONTEXT, Plan, plan_of
 from ..._loading.dockerfiles.steps import Base, Reference
+from ..._loading.nodes import Fault, Node, Report
 from ..._model import image_names
 from ..._model.engine import Progress
 from ..._model.linux import DOCKER_CAPABILITIES, image_architecture

@@ -8,8 +8,6 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
-from ..._loading.compose.nodes import Fault
-from ..._loading.compose.values import is_remote
 from ..._loading.dockerfiles import judging
 from ..._loading.dockerfiles.context import Folders, contexts_of
 from ..._loading.dockerfiles.stages import IMAGE_CONTEXT, PLATFORM_ARGUMENTS, Plan
@@ -25,6 +23,8 @@ from ..._loading.dockerfiles.steps import (
     Variables,
 )
 from ..._loading.dockerfiles.syntax import Instruction
+from ..._loading.file_names import is_remote
+from ..._loading.nodes import Fault
 from ..._model.project import Build
 from . import quoting
 from .build_context import EMPTY, BuildContext

@@ -13,12 +13,12 @@ from pathlib import Path
 
 from ..._model.project import Project, Service
 from ..._runtime.redact import printable
+from ..nodes import METADATA_PREFIX, Fault, Node, Report
 from . import cache
 from .assembly import assemble, documents_of, with_dotenv
 from .conventions import SETTINGS, UNSAFE_MOUNTS, warn_of_unnamed_metadata
 from .documents import from_python
 from .inputs import Inputs, Scope, metadata_variables
-from .nodes import METADATA_PREFIX, Fault, Node, Report
 from .projects import project
 
 # Where metadata may decide which services there are, or reach values that do not name it.

@@ -5,8 +5,8 @@ from typing import Any
 from ..._errors import ConfigError
 from ..._model.allow_list import HOW_TO_WRITE, parse_entry
 from ..._model.reach import ALLOW_HOSTS_VARIABLE
+from ..nodes import Node, Report, quoted, suggest
 from .inputs import Scope
-from .nodes import Node, Report, quoted, suggest
 from .shapes import wrong_kind
 
 EXTENSIONS = ("x-inspect_k8s_sandbox", "x-k8s")

@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from . import keys, limits
+from .. import limits
+from ..nodes import FatalFault, Fault, Node, suggest
+from . import keys
 from .documents import check_size, parse_yaml
 from .env_files import read_variables
 from .inputs import Scope
 from .interpolation import interpolate_tree
-from .nodes import FatalFault, Fault, Node, suggest
 from .shapes import read
 
 _SECTIONS = ("services", "networks", "volumes", "secrets", "configs")

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from ..._model.linux import capability_name
+from ..nodes import Node, Report
 from .inputs import Scope
-from .nodes import Node, Report
 
 SETTINGS = "x-inspect_docker_sandbox"
 UNSAFE_MOUNTS = "unsafe_allow_writable_host_mounts"

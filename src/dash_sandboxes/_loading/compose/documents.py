@@ -12,8 +12,8 @@ from typing import Any
 
 import yaml
 
-from . import limits
-from .nodes import FatalFault, Fault, Node, quoted
+from .. import limits
+from ..nodes import FatalFault, Fault, Node, quoted
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _CORE_TAG = "tag:yaml.org,2002:"

@@ -3,9 +3,9 @@
 import re
 from pathlib import Path
 
+from ..nodes import Node
 from .inputs import Scope
 from .interpolation import Lookup, interpolate
-from .nodes import Node
 
 _BLANK = r"[ \t\v\f\x85\xa0]"
 _SKIPPED = re.compile(r"\s*(?:#.*\s*)*")

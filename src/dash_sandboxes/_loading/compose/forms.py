@@ -4,9 +4,9 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+from ..nodes import Node, suggest
 from . import values
 from .inputs import Scope
-from .nodes import Node, suggest
 from .shapes import Items, Named, Refusal, wrong_kind
 
 PROPAGATIONS = ("private", "rprivate", "shared", "rshared", "slave", "rslave")

@@ -8,8 +8,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from . import limits
-from .nodes import METADATA_PREFIX, FatalFault, Node, Report
+from .. import limits
+from ..nodes import METADATA_PREFIX, FatalFault, Node, Report
 
 
 def metadata_variables(metadata: Mapping[str, object] | None) -> dict[str, object]:

@@ -3,10 +3,10 @@
 import re
 from collections.abc import Callable
 
-from . import limits
+from .. import limits
+from ..nodes import METADATA_PREFIX, FatalFault, Node
 from .documents import check_size
 from .inputs import Scope
-from .nodes import METADATA_PREFIX, FatalFault, Node
 
 Lookup = Callable[[str], str | None]
 

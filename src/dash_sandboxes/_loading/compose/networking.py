@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from ..._model.project import Attachment, Network, Port, Service, Subnet
+from ..nodes import Node, Report
 from . import keys
 from .documents import check_size
 from .inputs import Scope
-from .nodes import Node, Report
 from .references import Definitions, external_name
 
 

@@ -3,9 +3,9 @@
 import re
 
 from ..._model.linux import ALL_CAPABILITIES, capability_name
+from ..nodes import Node, suggest
 from . import values
 from .inputs import Scope
-from .nodes import Node, suggest
 from .shapes import Reader
 
 

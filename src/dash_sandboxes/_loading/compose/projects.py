@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from ..._model.project import Dependency, Project
+from ..nodes import Node, Report, suggest
 from . import allowing, conventions, keys, networking, storage
 from .inputs import Scope
-from .nodes import Node, Report, suggest
 from .references import Definitions, without_refusals
 from .services import service
 

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from .nodes import Node, Report, suggest
+from ..nodes import Node, Report, suggest
 from .shapes import Refusal
 
 

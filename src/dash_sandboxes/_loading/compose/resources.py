@@ -3,7 +3,7 @@
 from typing import Any
 
 from ..._model.project import Gpus, Limits
-from .nodes import Node, Report
+from ..nodes import Node, Report
 
 _UNDER_DEPLOY = {
     "memory": "limits.memory",

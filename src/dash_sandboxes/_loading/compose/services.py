@@ -5,12 +5,12 @@ from pathlib import Path
 from typing import Any
 
 from ..._model.project import Build, Healthcheck, Service
+from ..file_names import is_remote
+from ..nodes import NeededPath, Node
 from . import keys, networking, resources, storage
 from .env_files import read_raw_variables, read_variables
 from .inputs import Scope
-from .nodes import NeededPath, Node
 from .references import Definitions
-from .values import is_remote
 
 
 def service(name: str, node: Node, definitions: Definitions, scope: Scope) -> Service:

@@ -9,8 +9,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from ..nodes import Fault, Node, quoted, suggest
 from .inputs import Scope
-from .nodes import Fault, Node, quoted, suggest
 
 Reader = Callable[[Node, Scope], Any]
 

@@ -4,8 +4,8 @@ import posixpath
 import re
 
 from ..._model.project import Mount, Secret, Volume
+from ..nodes import NeededPath, Node, Report
 from . import keys
-from .nodes import NeededPath, Node, Report
 from .references import Definitions, external_name
 
 

@@ -8,8 +8,9 @@ from decimal import Decimal
 from pathlib import Path
 
 from ..._model.units import parse_duration, parse_size
+from ..file_names import is_remote
+from ..nodes import Node, suggest
 from .inputs import Scope
-from .nodes import Node, suggest
 from .shapes import BOOLEANS, Reader, Refusal, wrong_kind
 from .words import split_command
 
@@ -176,10 +177,6 @@ def build_context(node: Node, scope: Scope) -> str | Refusal:
         message = "another service cannot be a build context."
         return Refusal(node.fault(message, "Use stages of one Dockerfile, and `target`."))
     return value if is_remote(value) else host_path(node, scope)
-
-
-def is_remote(location: str) -> bool:
-    return bool(re.match(r"[a-z][a-z0-9+-]*://|git@|github\.com/", location))
 
 
 def container_path(node: Node, scope: Scope) -> str:

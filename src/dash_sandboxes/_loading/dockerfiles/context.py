@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..._model.project import Build
-from ..compose.nodes import Node
-from ..compose.values import is_remote
+from ..file_names import is_remote
+from ..nodes import Node
 from .patterns import Patterns, clean, compile_pattern, has_wildcard
 from .reading import ignore_file, read_text
 from .steps import Context, Copy, Origin

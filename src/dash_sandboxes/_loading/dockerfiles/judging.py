@@ -10,8 +10,8 @@ from pathlib import Path
 from ..._errors import ImageError
 from ..._model import image_names
 from ..._model.project import Build
-from ..compose.nodes import Fault, Node, Report, quoted
-from ..compose.values import is_remote
+from ..file_names import is_remote
+from ..nodes import Fault, Node, Report, quoted
 from .context import Entry, Folder, Folders, contexts_of
 from .patterns import Patterns, has_wildcard
 from .reading import ignore_file

@@ -5,7 +5,7 @@ import posixpath
 import re
 from collections.abc import Callable
 
-from ..compose.nodes import quoted, suggest
+from ..nodes import quoted, suggest
 from .patterns import clean
 from .steps import Mount, Origin
 from .syntax import Instruction

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from ..._errors import ConfigError
 from ..._model.project import Build
-from ..compose.nodes import Fault, Node, Report
-from ..compose.values import is_remote
+from ..file_names import is_remote
+from ..nodes import Fault, Node, Report
 from .steps import Context
 
 _MOST_BYTES = 16 << 20  # as under Docker

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field, replace
 
 from ..._model.images import DEFAULT_PATH
 from ..._model.project import Build
-from ..compose import limits
-from ..compose.nodes import Node
+from .. import limits
+from ..nodes import Node
 from .mounts import read_mount
 from .patterns import clean
 from .steps import Base, Command, Context, Copy, Origin, Reference, Setting, Stage, Step, Variables

@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Self
 
-from ..compose.nodes import Fault, Node, quoted, suggest
+from ..nodes import Fault, Node, quoted, suggest
 
 _COPY_FLAGS = ("chown", "chmod", "link", "exclude")
 _FLAGS = {

@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from ..compose import limits
-from ..compose.nodes import FatalFault
+from .. import limits
+from ..nodes import FatalFault
 from .syntax import Instruction
 
 # Stands for text that only a base image or a host can tell. No valid text holds this character.

@@ -10,8 +10,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..._errors import ConfigError
-from ..._runtime.redact import printable
+from .._errors import ConfigError
+from .._runtime.redact import printable
 
 METADATA_PREFIX = "SAMPLE_METADATA_"
 MAX_FAULTS = 100

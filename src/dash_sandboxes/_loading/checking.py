@@ -6,15 +6,15 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from ..._errors import ConfigError
-from ..._model.project import Build, Project
-from ..dockerfiles.judging import UNREAD, review
-from ..dockerfiles.reading import config_errors, dockerfile_of, dockerfile_path, read_text
-from ..dockerfiles.words import UNKNOWN
-from . import Examination, examine
-from .inputs import Inputs
+from .._errors import ConfigError
+from .._model.project import Build, Project
+from .compose import Examination, examine
+from .compose.inputs import Inputs
+from .dockerfiles.judging import UNREAD, review
+from .dockerfiles.reading import config_errors, dockerfile_of, dockerfile_path, read_text
+from .dockerfiles.words import UNKNOWN
+from .file_names import is_remote
 from .nodes import METADATA_PREFIX, Fault, Node, Report
-from .values import is_remote
 
 
 def check_compose_file(path: Path, metadata: Mapping[str, str] | None) -> Examination:
