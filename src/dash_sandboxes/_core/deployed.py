@@ -238,7 +238,7 @@ class DeployedSandbox(RunningSandbox):
             self._close_order()
             self.planned = plan.project
             self._deployment = await engine.deploy(plan, self.identity, logger.info)
-        return await start_services(project, self._launch, self._serve, logger.info)
+        return await start_services(project, self._launch, self._serve)
 
     async def _launch(self, service: str) -> Container:
         assert self._deployment

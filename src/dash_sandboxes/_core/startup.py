@@ -10,7 +10,7 @@ from typing import get_args
 
 from .._channel.session import GuestSession
 from .._errors import ConfigError, EngineError, SandboxLostError, StartupError, UnknownUserError
-from .._model.engine import Container, ContainerState, Progress
+from .._model.engine import Container, ContainerState
 from .._model.project import Condition, Project, Service
 from .._runtime.logs import is_strict, logger
 from .._runtime.redact import printable_lines, redact
@@ -33,13 +33,13 @@ Connect = Callable[[Container], tuple[GuestSession, Blame]]
 
 
 async def start_services(
-    project: Project, launch: Launch, connect: Connect, progress: Progress
+    project: Project, launch: Launch, connect: Connect
 ) -> dict[str, StartedService]:
     """The services that are running, the default first. Jobs that exited 0 are left out.
 
     On failure the caller closes the sessions that it handed out, and removes the deployment.
     """
-    startup = _Startup(project, launch, connect, progress)
+    startup = _Startup(project, launch, connect)
     names = sorted(project.services, key=lambda name: name != project.default)
     async with Tasks() as tasks:
         await asyncio.gather(*(tasks.start(startup.bring_up(project.services[n])) for n in names))
@@ -55,11 +55,8 @@ def _start_timeout() -> float:
 
 
 class _Startup:
-    def __init__(
-        self, project: Project, launch: Launch, connect: Connect, progress: Progress
-    ) -> None:
-        self._project, self._launch = project, launch
-        self._connect, self._report = connect, progress
+    def __init__(self, project: Project, launch: Launch, connect: Connect) -> None:
+        self._project, self._launch, self._connect = project, launch, connect
         self._timeout = _start_timeout()
         # Each is set when that condition of that service is decided.
         self._reached = {
@@ -104,11 +101,11 @@ class _Startup:
             ) from None
 
     async def _run_job(self, service: Service, container: Container) -> None:
-        self._report(f"Waiting for service {service.name!r} to finish")
+        logger.info("Waiting for service %r to finish", service.name)
         try:
             async with asyncio.timeout(self._timeout):
                 while await container.wait() != 0:
-                    state = await self._lasting_state(service, container)
+                    state = await _lasting_state(container)
                     if state.exit_code == 0:
                         break
                     if not state.running:
@@ -130,12 +127,11 @@ class _Startup:
             )
         watch = probe and health.Watch(probe)
         if watch:
-            self._report(f"Waiting for service {service.name!r} to be healthy")
+            logger.info("Waiting for service %r to be healthy", service.name)
         elif not container.spec.runs_nothing:
             await asyncio.sleep(_SETTLE)
-            state = await self._lasting_state(service, container)
-            if not state.running:
-                return await self._accept_exit(service, container, state)
+            if await self._has_finished(service, container):
+                return None
 
         session, blame = self._connect(container)
         deadline = time.monotonic() + self._timeout
@@ -148,7 +144,7 @@ class _Startup:
             except UnknownUserError as error:
                 raise await _failure(service, container, f"cannot start. {error}") from error
             except (SandboxLostError, EngineError) as error:
-                state = await self._lasting_state(service, container)
+                state = await _lasting_state(container)
                 if not state.running:
                     await self._accept_exit(service, container, state)
                     return await session.close()
@@ -159,11 +155,9 @@ class _Startup:
         if obstacle:
             problem = f"Service {service.name!r} cannot start: {printable_lines(obstacle.problem)}."
             raise StartupError(problem, service=service.name, remedy=obstacle.remedy)
-        if container.spec.runs_nothing and not await _is_seen_waiting(container):
-            state = await self._lasting_state(service, container)
-            if not state.running:
-                await self._accept_exit(service, container, state)
-                return await session.close()
+        may_have_ended = container.spec.runs_nothing and not await _is_seen_waiting(container)
+        if may_have_ended and await self._has_finished(service, container):
+            return await session.close()
         if unhealthy:
             await self._accept_unhealthy(service, container, unhealthy, waiting)
         self._running[service.name] = StartedService(session, container, blame)
@@ -192,26 +186,22 @@ class _Startup:
             remedy = f"Service {waiting!r} waits for it to be healthy."
             raise await _failure(service, container, _describe(state), remedy)
 
-    async def _lasting_state(self, service: Service, container: Container) -> ContainerState:
-        """Its state, once a restart that its policy promises has had time to happen."""
-        deadline = time.monotonic() + _RESTART_WAIT
-        while True:
-            state = await container.state()
-            done = state.exit_code == 0 and service.restart.startswith("on-failure")
-            if state.running or done or service.restart == "no" or time.monotonic() > deadline:
-                return state
-            await asyncio.sleep(0.1)
+    async def _has_finished(self, service: Service, container: Container) -> bool:
+        """False while it runs. Raises if it has stopped and may not."""
+        state = await _lasting_state(container)
+        if not state.running:
+            await self._accept_exit(service, container, state)
+        return not state.running
 
     async def survivors(self, names: list[str]) -> dict[str, StartedService]:
         """Look again at those that may have stopped while others were starting."""
 
         async def recheck(service: Service, container: Container | None) -> None:
             is_stale = time.monotonic() - self._last_seen[service.name] > _SETTLE
-            if is_stale and container and not container.spec.runs_nothing:
-                state = await self._lasting_state(service, container)
-                if not state.running:
-                    await self._accept_exit(service, container, state)
-                    await self._running.pop(service.name).session.close()
+            if not (is_stale and container) or container.spec.runs_nothing:
+                return
+            if await self._has_finished(service, container):
+                await self._running.pop(service.name).session.close()
 
         services = self._project.services
         await finish_all(*[recheck(services[n], s.container) for n, s in self._running.items()])
@@ -219,6 +209,17 @@ class _Startup:
 
 
 _FINISHED = ContainerState(running=False, description="exited with code 0", exit_code=0)
+
+
+async def _lasting_state(container: Container) -> ContainerState:
+    """Its state, once a restart that its policy promises has had time to happen."""
+    deadline = time.monotonic() + _RESTART_WAIT
+    while True:
+        state = await container.state()
+        may_restart = container.spec.restarts_after(state.exit_code, restarts_so_far=0)
+        if state.running or not may_restart or time.monotonic() > deadline:
+            return state
+        await asyncio.sleep(0.1)
 
 
 async def _is_seen_waiting(container: Container) -> bool:

@@ -94,7 +94,7 @@ class ContainerSpec(Generic[AnyImage]):
         given = self.service.stop_grace_period
         return _STOP_GRACE if given is None else given
 
-    def restarts_after(self, exit_code: int, restarts_so_far: int) -> bool:
+    def restarts_after(self, exit_code: int | None, restarts_so_far: int) -> bool:
         policy, _, most = self.service.restart.partition(":")
         if policy == "on-failure":
             return exit_code != 0 and not 0 < int(most or 0) <= restarts_so_far
