@@ -57,7 +57,7 @@ class Blame:
         self._secrets = secrets
         self._store = store or StoreUse()
         self._services = services
-        self._meter = meter
+        self._meter = meter or Meter(container)
         self._host_fault: EngineError | None = None
         self._served: set[str | None] = set()
         self._at_first = self._before = Inside()
@@ -79,7 +79,7 @@ class Blame:
     @property
     def _stopped_by_us(self) -> SandboxError | None:
         """It then looks like the host's doing, and is not."""
-        return self._meter.why_stopped if self._meter else None
+        return self._meter.why_stopped
 
     async def before_launch(self) -> None:
         if error := self._stopped_by_us:
@@ -113,8 +113,7 @@ class Blame:
             return
         async with self._checking:
             with hiding(self._secrets), contextlib.suppress(SandboxError):
-                if self._meter:  # its cgroup is about to go
-                    await self._meter.look()
+                await self._meter.look()  # its cgroup is about to go
                 await asyncio.sleep(_SETTLE_SECONDS)
                 state = await self._container.state()
                 self.container_died = not state.running
@@ -138,9 +137,9 @@ class Blame:
         self._last_call_began = ending.began
         if ending.failed or time.monotonic() > self._next_look_at:
             await self._look_at_host(signalled=ending.signalled)
-            if self._meter and ending.is_command:
+            if ending.is_command:
                 await self._meter.look()
-        if self._meter and ending.may_write:
+        if ending.may_write:
             await self._meter.check_disk()
         if error := self._stopped_by_us:
             raise error
@@ -214,9 +213,8 @@ class Blame:
         if error := self._stopped_by_us:
             self.container_died = True
             return error
-        if self._meter:
-            self._meter.note(state)
-            await self._meter.look()
+        self._meter.note(state)
+        await self._meter.look()
         now = await self._container.look_inside()
         killed_inside = known["has_greeted"] and loss.direct
         evidence = verdicts.Evidence(
