@@ -96,10 +96,8 @@ class GuestSession(Files):
     async def room(self) -> Room | None:
         """Any reply tells it."""
         for guest in self._guests.open_ones():
-            any_call = Call(
-                Operation.REAL_PATH, Command(["/"], "/", timeout=_MEASURING_SECONDS), Tails(100)
-            )
-            await run_on(guest, any_call)
+            command = Command(["/"], "/", timeout=_MEASURING_SECONDS)
+            await run_on(guest, Call(Operation.REAL_PATH, command))
             return guest.room
         return None
 

@@ -125,9 +125,8 @@ def _malformed(written: str) -> ConfigError:
 
 def checked_entries(hosts: object) -> tuple[str, ...]:
     """Each in its one spelling, and once."""
-    is_list = isinstance(hosts, Iterable) and not isinstance(hosts, str | bytes)
-    given = list(hosts) if is_list and isinstance(hosts, Iterable) else [None]
-    if not all(isinstance(each, str) for each in given):
+    given = list(hosts) if isinstance(hosts, Iterable) else [None]
+    if isinstance(hosts, str | bytes) or not all(isinstance(each, str) for each in given):
         raise ConfigError(
             "The allowed hosts must be a list of strings.",
             remedy='Write them like ["pypi.org", "*.example.org"].',
