@@ -115,3 +115,12 @@ def test_a_file_cannot_steer_the_terminal(check, write):
     output = check("compose.yaml").stdout
     assert "\\x1b]0;title" in output
     assert "\x1b" not in output
+
+
+def test_a_context_may_hold_a_containerfile_in_place_of_a_dockerfile(check, write):
+    write("services: {default: {build: .}}")
+    write("FROM a", "Containerfile")
+    result = check("compose.yaml")
+    assert result.exit_code == 0, result.stdout
+    write("RUN a", "Containerfile")
+    assert "no FROM line" in check("compose.yaml").stdout

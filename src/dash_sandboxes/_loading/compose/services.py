@@ -1,10 +1,12 @@
 """One service, from its merged and checked node."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from ..._model.project import Build, Healthcheck, Service
+from ..dockerfiles.reading import dockerfile_path
 from ..file_names import is_remote
 from ..nodes import NeededPath, Node
 from . import keys, networking, resources, storage
@@ -63,22 +65,18 @@ def _build(service: Node, definitions: Definitions, scope: Scope) -> Build:
         scope.report.error(node["dockerfile"], "`dockerfile_inline` is given too.", "Keep one.")
     if dockerfile and not is_remote(fields["context"]):
         dockerfile = os.path.normpath(Path(fields["context"], dockerfile))
-    if "context" in node and not is_remote(context := fields["context"]):
-        otherwise = "Only --sandbox-prebuilt can run this." if service.get("image") else None
-        needed = [NeededPath(node["context"], context, "the build context", otherwise)]
-        if "dockerfile_inline" not in fields:
-            path = dockerfile or str(Path(context, "Dockerfile"))
-            place = node.find("dockerfile") or node["context"]
-            needed.append(NeededPath(place, path, "the Dockerfile", otherwise))
-        scope.report.needed_paths += needed
     if node.get("no_cache_filter"):
         fields["no_cache"] = True
-    return Build(
-        **fields,
-        dockerfile=dockerfile or None,
-        args={name: value for name, value in node.get("args", {}).items() if value is not None},
-        secrets=storage.secrets(node, "secrets", None, definitions, scope.report),
-    )
+    args = {name: value for name, value in node.get("args", {}).items() if value is not None}
+    build = Build(**fields, dockerfile=dockerfile or None, args=args)
+    if "context" in node and not is_remote(build.context):
+        otherwise = "Only --sandbox-prebuilt can run this." if service.get("image") else None
+        needed = [NeededPath(node["context"], build.context, "the build context", otherwise)]
+        if path := dockerfile_path(build):
+            place = node.find("dockerfile") or node["context"]
+            needed.append(NeededPath(place, str(path), "the Dockerfile", otherwise))
+        scope.report.needed_paths += needed
+    return replace(build, secrets=storage.secrets(node, "secrets", None, definitions, scope.report))
 
 
 def _healthcheck(node: Node) -> Healthcheck:

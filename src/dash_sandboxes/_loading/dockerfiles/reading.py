@@ -20,8 +20,8 @@ def dockerfile_path(build: Build) -> Path | None:
     if build.dockerfile_inline is not None or is_remote(build.context):
         return None
     path = Path(build.context, build.dockerfile or "Dockerfile")
-    other = Path(build.context, "Containerfile")
-    return other if not build.dockerfile and not path.exists() and other.exists() else path
+    others = [] if build.dockerfile else [Path(build.context, "Containerfile")]
+    return next(filter(os.path.exists, [path, *others]), path)
 
 
 def dockerfile_of(build: Build) -> tuple[str | None, Node]:
