@@ -101,9 +101,11 @@ class Budget:
             return sum(size_of(each.values()) for each in counted.values()) + size <= self._size
 
         candidates = [
-            (stock, each) for stock, images in counted.items() for each in images.values()
+            (stock, each)
+            for stock, images in counted.items()
+            for each in images.values()
+            if each.origin != "reserved"
         ]
-        candidates = [pair for pair in candidates if pair[1].origin != "reserved"]
         candidates.sort(key=lambda pair: (not pair[1].is_going, pair[0].last_used(pair[1].key)))
         has_room = fits()
         in_use: dict[Stock, set[str]] = {}

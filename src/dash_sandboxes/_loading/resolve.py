@@ -132,8 +132,8 @@ def with_overrides(project: Project, config: ContainerConfig) -> Project:
     """The project, with the fields that `config` gives put on its default service."""
     service = project.services[project.default]
     if config.image:
-        service = replace(service, image=_image(config, config.image), build=None)
-        service = replace(service, pull_policy="missing")
+        image = _image(config, config.image)
+        service = replace(service, image=image, build=None, pull_policy="missing")
     if config.network:
         service = replace(service, network_mode=config.network, networks={})
     if config.memory:

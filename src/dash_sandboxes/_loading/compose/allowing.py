@@ -10,6 +10,7 @@ from .inputs import Scope
 from .shapes import wrong_kind
 
 EXTENSIONS = ("x-inspect_k8s_sandbox", "x-k8s")
+_KEYS = ("allow_domains", "allow_entities")
 _EVERYWHERE = ("world", "all")
 
 
@@ -27,7 +28,7 @@ def entry(node: Node, scope: Scope) -> str:
 
 
 def on_a_service(node: Node, scope: Scope) -> None:
-    for key in ("allow_domains", "allow_entities") if isinstance(node.value, dict) else ():
+    for key in _KEYS if isinstance(node.value, dict) else ():
         if key in node:
             fault = node[key].fault("this is not enforced here.", "Move it to the top level.")
             scope.report.unenforced.append(fault)
@@ -40,18 +41,17 @@ def declared(root: Node, report: Report) -> dict[str, Any]:
         report.error(given[1], f"{EXTENSIONS[0]} is given too.", "Keep one of them.")
     if not given:
         return {}
-    settings, unenforced = given[0], []
+    settings = given[0]
     entities = {node.value.strip().lower(): node for node in settings.items("allow_entities")}
     is_open = any(entity in entities for entity in _EVERYWHERE)
     for entity, node in entities.items():
         if entity not in _EVERYWHERE:
             remedy = "Only `world` and `all` have a meaning here. List addresses in allow_domains."
-            unenforced.append(node.fault(f"{quoted(entity)} is not enforced.", remedy))
+            report.unenforced.append(node.fault(f"{quoted(entity)} is not enforced.", remedy))
     for key, node in settings.value.items():
-        if key not in ("allow_domains", "allow_entities"):
-            remedy = suggest(key, ["allow_domains", "allow_entities"], "It is for Kubernetes.")
-            unenforced.append(node.fault("this is not enforced.", remedy))
-    report.unenforced += unenforced
+        if key not in _KEYS:
+            remedy = suggest(key, _KEYS, "It is for Kubernetes.")
+            report.unenforced.append(node.fault("this is not enforced.", remedy))
     if is_open or not (entities or "allow_domains" in settings):
         return {}
     hosts = tuple(dict.fromkeys(filter(None, settings.get("allow_domains", ()))))

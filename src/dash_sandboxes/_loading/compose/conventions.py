@@ -7,6 +7,7 @@ from pathlib import Path
 from ..._model.linux import capability_name
 from ..nodes import Node, Report
 from .inputs import Scope
+from .shapes import BOOLEANS
 
 SETTINGS = "x-inspect_docker_sandbox"
 UNSAFE_MOUNTS = "unsafe_allow_writable_host_mounts"
@@ -19,7 +20,7 @@ _REMOUNT = "a service with `privileged` or SYS_ADMIN could remount this as writa
 
 def extension_flag(node: Node, scope: Scope) -> bool:
     """Inspect takes any text as true, "false" too, and a task must mean the same here."""
-    if isinstance(node.value, str) and node.value.lower() in ("false", "no", "n", "off"):
+    if isinstance(node.value, str) and BOOLEANS.get(node.value.lower()) is False:
         scope.report.warn(
             node, "this is text, which Inspect takes as true.", "Write false with no quotes."
         )
@@ -76,9 +77,13 @@ def warn_of_unnamed_metadata(main_file: Path, scope: Scope) -> None:
             )
 
 
+def lifts_mount_policy(root: Node) -> bool:
+    return bool(root.get(f"{SETTINGS}.{UNSAFE_MOUNTS}"))
+
+
 def check_mount_policy(root: Node, service: Node, mounts: list[Node], report: Report) -> None:
     """Unless the file opts out, nothing in a sandbox may be able to write to the host."""
-    if root.get(f"{SETTINGS}.{UNSAFE_MOUNTS}"):
+    if lifts_mount_policy(root):
         return
 
     def refuse(node: Node, why: str, remedy: str) -> None:

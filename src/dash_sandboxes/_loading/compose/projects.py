@@ -36,7 +36,7 @@ def project(root: Node, scope: Scope) -> Project:
             f"these services wait for each other: {' -> '.join(cycle)}.",
             "Remove one of the dependencies.",
         )
-    unsafe = root.get(f"{conventions.SETTINGS}.{conventions.UNSAFE_MOUNTS}", False)
+    unsafe = conventions.lifts_mount_policy(root)
     return Project(
         services=services,
         default=default,

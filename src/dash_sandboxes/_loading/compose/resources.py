@@ -61,9 +61,13 @@ def devices(service: Node) -> tuple[str, ...]:
     return tuple(found.values())
 
 
+def _device_requests(service: Node) -> list[Node]:
+    return service.items("gpus") + service.items("deploy.resources.reservations.devices")
+
+
 def gpus(service: Node, report: Report) -> tuple[Gpus, ...]:
     found = []
-    for node in service.items("gpus") + service.items("deploy.resources.reservations.devices"):
+    for node in _device_requests(service):
         driver, count = node.get("driver") or "nvidia", node.get("count")
         ids = tuple(node.get("device_ids", ()))
         if ids and "count" in node:
@@ -86,10 +90,9 @@ def gpus(service: Node, report: Report) -> tuple[Gpus, ...]:
 
 
 def cdi_devices(service: Node) -> tuple[str, ...]:
-    requests = service.items("gpus") + service.items("deploy.resources.reservations.devices")
     return tuple(
         name
-        for node in requests
+        for node in _device_requests(service)
         if node.get("driver") == "cdi"
         for name in node.get("device_ids", ())
     )

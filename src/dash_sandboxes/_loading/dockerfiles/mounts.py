@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable
 
 from ..nodes import quoted, suggest
-from .patterns import clean
+from .patterns import absolute, clean
 from .steps import Mount, Origin
 from .syntax import Instruction
 from .words import UNKNOWN
@@ -65,11 +65,11 @@ def read_mount(
     if kind == "secret":
         options["id"] = source or options.get("id") or posixpath.basename(target)
         target = target or (options["id"] and f"/run/secrets/{posixpath.basename(options['id'])}")
-    if kind != "ssh" and not (target and clean(posixpath.join(working_dir, target))):
+    if kind != "ssh" and (not target or absolute(working_dir, target) == "/"):
         raise at.fault(f"--mount=type={kind} has no target.", "Add target=PATH, other than /.")
     return Mount(
         type=kind,
-        target="/" + clean(posixpath.join(working_dir, target)),
+        target=absolute(working_dir, target),
         origin=origin(name) if name or kind == "bind" else None,
         source=clean(source),
         writable=writable,

@@ -21,6 +21,10 @@ def clean(path: str) -> str:
     return posixpath.normpath("/" + path).lstrip("/")
 
 
+def absolute(working_dir: str, path: str) -> str:
+    return "/" + clean(posixpath.join(working_dir, path))
+
+
 def compile_pattern(pattern: str, place: Node) -> re.Pattern[str]:
     """`*` and `?` stay within a name, and `**` crosses folders."""
     tokens, parts = _TOKEN.findall(pattern), []

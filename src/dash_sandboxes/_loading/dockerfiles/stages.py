@@ -10,7 +10,7 @@ from ..._model.project import Build
 from .. import limits
 from ..nodes import Node
 from .mounts import read_mount
-from .patterns import clean
+from .patterns import absolute
 from .steps import Base, Command, Context, Copy, Origin, Reference, Setting, Stage, Step, Variables
 from .syntax import Instruction, parse
 from .words import UNKNOWN, Expander
@@ -251,7 +251,7 @@ def _pairs(at: Instruction) -> list[tuple[str, str]]:
 def _setting(at: Instruction, stage: Stage, expand: Expand) -> tuple[str, ...]:
     match at.keyword:
         case "WORKDIR":
-            stage.working_dir = "/" + clean(posixpath.join(stage.working_dir, expand(at.rest)))
+            stage.working_dir = absolute(stage.working_dir, expand(at.rest))
             return (stage.working_dir,)
         case "SHELL":
             if not (shell := at.as_list()):
@@ -299,7 +299,7 @@ def _copy(at: Instruction, stage: Stage, expand: Expand, origin: Callable[[str],
     if downloads and at.keyword == "COPY":
         raise at.fault("a source cannot be a URL.", "Use ADD.")
     is_folder = posixpath.basename(destination) in ("", ".")
-    path = "/" + clean(posixpath.join(stage.working_dir, destination))
+    path = absolute(stage.working_dir, destination)
     flags = {k: expand(v) for k, v in at.flags if k not in ("from", "exclude") and v != "false"}
     return Copy(
         at=at,
