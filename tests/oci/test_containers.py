@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -19,6 +20,7 @@ from dash_sandboxes import (
     UnsupportedError,
 )
 from dash_sandboxes._engines.oci.container import _signal_number
+from dash_sandboxes._engines.oci.filters import CompiledFilters
 from dash_sandboxes._loading.resolve import Resolved
 from dash_sandboxes._model.project import Limits, Mount, Secret
 from tests import support
@@ -188,6 +190,20 @@ def test_each_sandbox_has_the_filter_for_its_own_capabilities():
         with sandbox(cap_add=cap_add) as box:
             assert "Seccomp:\t2" in box.read_file("/proc/self/status")
             assert box.exec("unshare --user true").success == bool(cap_add)
+
+
+def test_a_service_with_annotations_is_not_given_a_filter_compiled_without_them(tmp_path):
+    def launch(annotations):
+        config = {"linux": {"seccomp": {}}, "annotations": annotations}
+        return SimpleNamespace(runtime=["crun"], runtime_root=tmp_path, config=config)
+
+    (tmp_path / "id").mkdir()
+    (tmp_path / "id/seccomp.bpf").write_bytes(b"compiled")
+    filters = CompiledFilters()
+    filters.learn_from(Path("id"), launch({}))
+    assert list(filters.annotations_for(launch({}))) == ["run.oci.seccomp_bpf_data"]
+    own = {"run.oci.seccomp_fail_unknown_syscall": "1"}
+    assert filters.annotations_for(launch(own)) == own
 
 
 def test_a_snapshot_starts_on_both_engines_and_cannot_be_deleted_under_a_sandbox():

@@ -26,11 +26,12 @@ class CompiledFilters:
     def learn_from(self, container: Path, launch: Launch) -> None:
         """Once it has started."""
         key, file = _key_of(launch), Path(launch.runtime_root, container.name, "seccomp.bpf")
-        # A task's own annotations can change what is compiled.
-        if key not in self._known and not launch.config["annotations"]:
+        if key not in self._known:
             with contextlib.suppress(OSError):
                 self._known[key] = base64.b64encode(file.read_bytes()).decode()
 
 
 def _key_of(launch: Launch) -> str:
-    return json.dumps([launch.runtime, launch.config["linux"].get("seccomp")])
+    """A task's own annotations can change what is compiled."""
+    config = launch.config
+    return json.dumps([launch.runtime, config["linux"].get("seccomp"), config["annotations"]])
