@@ -1,4 +1,4 @@
-"""Each package here but `worker` is an engine, named like its config's `provider`. It has:
+"""Each package but those in `_SHARED` is an engine, named like its config's `provider`. It has:
 
 - `engine`, with `async def open_engine(config) -> Engine`;
 - `unsupported`, if it cannot run every project, with `def require_support(project)`;

@@ -77,11 +77,8 @@ class Cgroup:
         return next(map(int, self._read(*files).split()), None)
 
     def _counts(self, *files: str) -> dict[str, int]:
-        return _counts_in(self._read(*files))
-
-
-def _counts_in(text: str) -> dict[str, int]:
-    return {name: int(number) for name, number in re.findall(r"(?m)^(\w+) (\d+)$", text)}
+        rows = re.findall(r"(?m)^(\w+) (\d+)$", self._read(*files))
+        return {name: int(number) for name, number in rows}
 
 
 def oom_kills_of_machine() -> int:

@@ -1,12 +1,14 @@
 """A container's first process: what it is, how it ended, and the guest that our init starts."""
 
 import socket
+from pathlib import Path
 
 from .._errors import host_errors
 from .._guest import GUEST_PATH, KILLED_INSIDE
 from .._model.engine import ContainerState, Stream
 from .._model.images import Image
 from .._model.plan import ContainerSpec
+from .._runtime.paths import read_if_there
 from .._runtime.spawning import socket_pair
 from .cgroups import out_of_memory
 
@@ -22,6 +24,13 @@ def argv_of(spec: ContainerSpec[Image]) -> tuple[str, ...]:
 def is_our_init(spec: ContainerSpec[Image]) -> bool:
     """As PID 1."""
     return bool(spec.service.init or not spec.argv) and spec.has_own_pids
+
+
+def pid_in(file: Path, container_id: str) -> int | None:
+    """None once that process has begun to exit, or if we cannot see it."""
+    pid = read_if_there(file).strip()
+    is_its_own = pid.isdigit() and container_id in read_if_there(f"/proc/{pid}/mountinfo")
+    return int(pid) if is_its_own else None
 
 
 def exit_code(spec: ContainerSpec[Image], code: int) -> int:

@@ -103,12 +103,10 @@ def write(folder: Path, blueprint: Blueprint, place: Place, host: Host, *, fills
         for mount in spec.mounts
         if fills and mount.type == "volume" and mount.source and "nocopy" not in mount.options
     }
-    # Each keyring takes one of an account's 200 keys. Our filter keeps a container from the user's.
-    shares_keyring = host.rootless and privileges.has_dockers_filter(service, host)
     Launch(
         runtime=list(runtime.argv),
         runtime_root=str(runtime.root),
-        run_flags=["--no-new-keyring"] * shares_keyring,
+        run_flags=["--no-new-keyring"] * privileges.shares_keyring(service, host),
         layers=list(blueprint.layers),
         is_rootless=host.rootless,
         config=config,

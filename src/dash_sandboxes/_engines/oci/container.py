@@ -28,7 +28,7 @@ from ..worker.process import is_at_work
 from . import inventory, layers
 from .bundle import Blueprint
 from .client import Monitor
-from .folders import is_running
+from .folders import is_running, upper_in
 
 _EXITING_SECONDS = 10.0
 _RUNTIME_SECONDS = 5.0
@@ -63,7 +63,7 @@ class OciContainer:
         self._store, self._monitor, self._gateway = store, monitor, gateway
         self._has_cgroup = bool(store.host.controllers)
         self._runtime_state = blueprint.runtime.root / self.id
-        self._image, self._upper = [*map(Path, blueprint.layers)], folder / "upper"
+        self._image, self._upper = [*map(Path, blueprint.layers)], upper_in(folder)
         self._layers = Layers(name, image=self._image, own=[self._upper])
         self._tasks, self._restarts = Tasks(), Tasks()
         self._first_guest: FirstGuest | None = None

@@ -21,9 +21,10 @@ from ..layers import make_layer
 from ..podman import limits_in_force
 from ..podman.image_store import ImageStore
 from ..worker.client import Gateway
-from . import bundle, folders, inventory
+from . import bundle, inventory
 from .client import Monitor, monitor_of
 from .container import OciContainer
+from .folders import make_known, record_in, upper_in
 from .plan import OciPlan
 
 _REMEDY = "Check that Podman's store has room; `dash-sandboxes doctor` shows where it is."
@@ -55,7 +56,7 @@ class OciDeployment:
         home = Path(store.host.info["store"]["graphRoot"], "dash-sandboxes")
         self._folder = home / f"{identity.name}@{reaper.run_id()}"
         self._ticket = inventory.watch(plan.launcher, home)
-        self._record = folders.record_in(self._folder)
+        self._record = record_in(self._folder)
         self._folders = {name: self._folder / secrets.token_hex(32) for name in plan.blueprints}
         own = {key: self._folder / "volumes" / key_of(key) for key in plan.project.volumes}
         self._volumes = own | dict(plan.external_volumes)
@@ -68,7 +69,7 @@ class OciDeployment:
     def make_folder(self) -> None:
         with host_errors(f"make {self._folder}", _REMEDY):
             self._folder.parent.mkdir(mode=0o700, exist_ok=True)
-            folders.make_known(self._folder.parent)
+            make_known(self._folder.parent)
             self._folder.mkdir(mode=0o700)
 
     @property
@@ -96,7 +97,7 @@ class OciDeployment:
             self._record.add(name, labels | {"id": folder.name, "image": spec.image.id})
             if not self._is_fork:
                 folder.mkdir()
-                make_layer(folder / "upper", [*map(Path, blueprint.layers)])
+                make_layer(upper_in(folder), [*map(Path, blueprint.layers)])
 
         def draw(*, fills: bool = False) -> None:
             """Anew for each start, since those that lend it a namespace may have restarted."""
@@ -162,7 +163,7 @@ class OciDeployment:
         async def fill(fork: OciDeployment) -> None:
             fork._is_fork = True
             pairs = [
-                (self._folders[name] / "upper", fork._folders[name] / "upper") for name in services
+                (upper_in(self._folders[name]), upper_in(fork._folders[name])) for name in services
             ]
             with host_errors(f"write to {fork._folder}", _REMEDY):
                 for name in services:
@@ -204,7 +205,7 @@ class OciDeployment:
         await self._let_go()
         with host_errors(f"keep the sandbox {self._identity.name}"):
             if self._folder.exists():
-                folders.make_known(self._folder.parent)
+                make_known(self._folder.parent)
                 self._record.hand_over()
         if self.gateway:
             await self.gateway.keep()

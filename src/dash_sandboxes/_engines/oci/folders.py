@@ -18,7 +18,8 @@ from pathlib import Path
 from typing import Any, Self
 
 from ..._errors import EngineError
-from ..._runtime.paths import read_if_there, state_dir, write_whole
+from ..._runtime.paths import state_dir, write_whole
+from ..first_process import pid_in
 from ..labels import Record
 
 FORMAT = 1
@@ -80,11 +81,12 @@ def containers_in(sandbox: Path) -> list[Path]:
     return [launch.parent for launch in sandbox.glob("*/launch.json")]
 
 
+def upper_in(container: Path) -> Path:
+    return container / "upper"
+
+
 def first_pid(container: Path) -> int | None:
-    """None once that process has begun to exit."""
-    pid = read_if_there(container / "pid").strip()
-    is_its = pid.isdigit() and container.name in read_if_there(f"/proc/{pid}/mountinfo")
-    return int(pid) if is_its else None
+    return pid_in(container / "pid", container.name)
 
 
 def is_running(pid: int) -> bool:

@@ -13,7 +13,7 @@ from ..._errors import EngineError, NotRunningError
 from ..._model.inventory import ListedSandbox, Resource, by_sandbox
 from ..._runtime import reaper
 from ..._runtime.processes import run_process
-from ..podman.launcher import launcher_of
+from ..podman.client.launcher import launcher_of
 from ..worker.launcher import Launcher
 from .folders import first_pid, record_in, sandbox_folders
 
@@ -48,6 +48,11 @@ def containers() -> list[Resource]:
                 state = "running" if container_id and first_pid(folder / container_id) else "exited"
                 found.append(replace(each, id=container_id, state=state))
     return found
+
+
+async def images_in_use() -> set[str]:
+    """Their ids. Podman knows nothing of these containers."""
+    return {each.labels.get("image", "") for each in await asyncio.to_thread(containers)}
 
 
 def _without_record(folder: Path) -> Resource:

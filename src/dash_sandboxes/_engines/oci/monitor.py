@@ -28,7 +28,7 @@ from . import accounts, overlay, removal
 from .children import Children, plain_words
 from .console import Console
 from .filters import CompiledFilters
-from .folders import Launch, is_kept, is_running
+from .folders import Launch, is_kept, is_running, upper_in
 from .views import View
 
 T = TypeVar("T")
@@ -195,7 +195,7 @@ class Monitor:
 
     async def _do_export(self, folder: Path, target: str, whole: bool) -> None:
         """Put its layer in `target`, or else all its files in place of what is there."""
-        launch, source = self._container(folder).launch, folder / "upper"
+        launch, source = self._container(folder).launch, upper_in(folder)
         with contextlib.closing(View()) as view:
             if whole:
                 await self._children.require("clear a folder", removal.delete_command(Path(target)))

@@ -23,7 +23,7 @@ _FLAGS = {os.ST_NOSUID: "nosuid", os.ST_NODEV: "nodev", os.ST_NOEXEC: "noexec"}
 def of_system(spec: ContainerSpec[Image], host: Host, *, on_hosts_network: bool) -> list[Mounted]:
     service = spec.service
     access = "rw" if service.privileged else "ro"
-    has_tty_group = any(row["size"] > 5 for row in _gid_ranges(host)) or not host.rootless
+    has_tty_group = any(row["size"] > 5 for row in host.id_ranges("gidmap")) or not host.rootless
     terminals = ("newinstance", "ptmxmode=0666", "mode=0620", *(["gid=5"] * has_tty_group))
     found = [
         _special("/proc", "proc", *_HARMLESS),
@@ -44,10 +44,6 @@ def of_system(spec: ContainerSpec[Image], host: Host, *, on_hosts_network: bool)
     if size := spec.shm_size:
         found.append(_special("/dev/shm", "tmpfs", *_HARMLESS, "mode=1777", f"size={size}"))
     return found + [bind(source, to) for to, (source, _) in security.devices(service).items()]
-
-
-def _gid_ranges(host: Host) -> list[Mapping[str, int]]:
-    return (host.info["host"].get("idMappings") or {}).get("gidmap") or []
 
 
 def of_task(spec: ContainerSpec[Image], volumes: Mapping[str, Path]) -> Iterator[Mounted]:

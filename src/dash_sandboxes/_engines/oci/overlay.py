@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ..._errors import EngineError, ImageError
 from ..worker.libc import call_libc
-from .folders import Launch
+from .folders import Launch, upper_in
 
 _REMEDY = (
     "The oci provider needs Linux 5.11 or later, and Podman's store on a local disk that is no "
@@ -36,7 +36,7 @@ def mount(container: Path, launch: Launch, *, writable: bool = True) -> Path:
         except FileNotFoundError as error:
             problem = f"The image was removed from Podman's store meanwhile: {error.filename}"
             raise ImageError(problem, remedy="Run again.") from error
-        upper = short([container / "upper"])
+        upper = short([upper_in(container)])
         if writable:
             shutil.rmtree(container / "work", ignore_errors=True)  # a volatile one serves once
             (container / "work").mkdir()

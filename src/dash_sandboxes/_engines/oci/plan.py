@@ -16,10 +16,10 @@ from ..host_files import require_mount_sources
 from ..podman import bind_access, networks
 from ..podman.client import Podman, failure_or_raise
 from ..podman.client.failures import missing_volume
+from ..podman.client.launcher import launcher_of
 from ..podman.host import Host
 from ..podman.image_store import ImageStore
 from ..podman.images import PodmanImage
-from ..podman.launcher import launcher_of
 from ..podman.layer_folders import folders_of
 from ..shared_volumes import PodmanVolume
 from ..worker.launcher import Launcher

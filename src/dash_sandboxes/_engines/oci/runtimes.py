@@ -26,10 +26,7 @@ class Runtime:
 
 
 def choose(asked: str | None, host: Host) -> Runtime:
-    # `runtime: runc` is how a Compose file asks for the ordinary one.
-    if asked == "runc" and not find_program("runc"):
-        asked = None
-    name, podmans = asked or host.runtime, host.info["host"]["ociRuntime"].get("path")
+    name, podmans = host.runtime_for(asked), host.info["host"]["ociRuntime"].get("path")
     program = podmans if name == host.default_runtime and podmans else find_program(name)
     if not (program and is_native(program)):
         raise UnsupportedError(

@@ -1,1 +1,1 @@
-"""The Podman engine. Only `client` runs Podman or reads what it says."""
+"""The Podman engine. Only `client` runs Podman or matches its messages."""

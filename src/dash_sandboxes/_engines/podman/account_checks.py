@@ -72,7 +72,7 @@ def _lingers() -> bool:
 def user_mapping(host: Host) -> Check:
     if loss := privileges.lost_hardening(host):
         return Check("user mapping", "warn", loss, privileges.KEEP_HARDENING)
-    mode = privileges.configured_userns(host)
+    mode = host.configured_userns
     if mode in ("", "host"):
         return Check("user mapping", "ok", "Podman's usual one")
     detail = f"your settings say {mode}, which sandboxes set aside so that root stays root"
@@ -87,7 +87,7 @@ def keyring(host: Host) -> Check:
         detail = "We cannot see the server's quota of kernel keys, which is often 200 containers."
         fix = "For more, set keyring = false under [containers] in the server's containers.conf."
         return Check(name, "skip", detail, fix)
-    if not privileges.has_dockers_filter(Service(name="any"), host):
+    if not privileges.shares_keyring(Service(name="any"), host):
         detail = "Under your seccomp settings each container takes a kernel key, of about 200."
         return Check(name, "warn", detail, "For more, have kernel.keys.maxkeys raised.")
     # A line is "UID: REFERENCES KEYS/MADE USED/QUOTA BYTES/QUOTA".

@@ -48,7 +48,7 @@ async def warn(spec: ContainerSpec[Image], host: Host) -> None:
 def _obstacle(
     host: Host, source: Path, writable: bool, as_root: bool, in_root_group: bool
 ) -> str | None:
-    rows = (host.info["host"].get("idMappings") or {}).get("uidmap") or ()
+    rows = host.id_ranges("uidmap")
     mapped = [range(row["host_id"], row["host_id"] + row["size"]) for row in rows]
 
     def is_denied(path: Path, status: os.stat_result, wanted: int) -> bool:

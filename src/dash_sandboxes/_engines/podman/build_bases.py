@@ -9,14 +9,14 @@ from ..._errors import EngineError
 from ..._loading.dockerfiles.steps import DEFAULT_SHELL, Base
 from ..._loading.dockerfiles.syntax import Instruction
 from .client import Podman
+from .client.failures import step_in
 from .host import Host
 from .images import PodmanImage
 
 
 async def base_of(image: PodmanImage, host: Host, at: Instruction, folder: Path) -> Base:
-    store = host.info.get("store", {})
     name = "=" + base64.b64encode(f"sha256:{image.id}".encode()).decode()
-    path = Path(f"{store.get('graphRoot')}/{store.get('graphDriverName')}-images", image.id, name)
+    path = host.folder_of("images") / image.id / name
     if host.remote or not path.exists():
         return await _out_of_reach(image, at, folder / f"probe-{image.id}")
     config = json.loads(path.read_bytes()).get("config") or {}
@@ -56,4 +56,4 @@ async def _out_of_reach(image: PodmanImage, at: Instruction, probe: Path) -> Bas
 
 
 def _ran_triggers(log: list[str]) -> bool:
-    return any(line.startswith("STEP 2") for line in log)
+    return any(number.startswith("2") for number, _ in filter(None, map(step_in, log)))

@@ -95,9 +95,9 @@ def subordinate_ids(host: Host) -> Check:
     name = "subordinate ids"
     if not host.rootless:
         return Check(name, "ok", "not needed for rootful Podman")
-    maps = host.info["host"].get("idMappings") or {}
+    maps = host.id_ranges("uidmap"), host.id_ranges("gidmap")
     # Each map also holds the user's own id.
-    count = min(sum(row["size"] for row in maps.get(key) or ()) - 1 for key in ("uidmap", "gidmap"))
+    count = min(sum(row["size"] for row in ranges) - 1 for ranges in maps)
     if count >= _USUAL_IDS - 1:
         return Check(name, "ok", f"{count:,}")
     if count > 0:
@@ -154,14 +154,14 @@ def cgroups(host: Host) -> Check:
 
 def machine(host: Host) -> Check:
     cpus, memory = host.info["host"]["cpus"], host.info["host"]["memTotal"] / _GIB
-    detail = f"{cpus} CPU{'s' * (cpus != 1)} and {memory:.1f} GiB of memory"
+    detail = f"a {cpus}-CPU machine with {memory:.1f} GiB of memory"
     # Two sandboxes run for each CPU. The kernel keeps about a tenth of the memory for itself.
     if memory >= 0.85 * max(3, cpus):
         return Check("machine", "ok", detail)
     fix = "Lower --max-sandboxes."
     if host.remote:
         fix += " Or stop a podman machine, and run `podman machine set --memory 8192`."
-    detail = f"With {detail}, commands may be killed for lack of memory when many samples run."
+    detail = f"On {detail}, commands may be killed for lack of memory when many samples run."
     return Check("machine", "warn", detail, fix)
 
 

@@ -24,9 +24,9 @@ from ..worker.client import Gateway
 from . import network_helpers, networks, usage
 from .client import Podman
 from .client.commands import shell_command
+from .client.launcher import launcher_of
 from .image_store import ImageStore
 from .images import PodmanImage
-from .launcher import launcher_of
 from .on_disk import OnDisk
 
 _EXITING_SECONDS = 10.0

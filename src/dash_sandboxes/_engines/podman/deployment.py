@@ -13,7 +13,7 @@ from ..._model.engine import Identity
 from ..._model.inventory import Kind
 from ..._model.plan import ContainerSpec
 from ..._model.project import Service, Volume
-from ..._model.volumes import Named, as_filled, name_volumes, own_volumes, writes_outside
+from ..._model.volumes import as_filled, own_volumes, writes_outside
 from ..._runtime import reaper
 from ..._runtime.tasks import finish_all, shielded
 from .. import first_process
@@ -129,16 +129,12 @@ class PodmanDeployment:
             gateway=self.gateway,
             first_guest=guest,
             borrowed_helpers=network_helpers.borrowed(self._host) if has_network else (),
-            volumes=[*own_volumes(self._named().project, service)] if is_tasks else (),
+            volumes=[*own_volumes(self._plan.named.project, service)] if is_tasks else (),
             image_folders=image_folders,
             is_fork=self._images is not None,
         )
         self._started.append(container)
         return container
-
-    def _named(self) -> Named:
-        images = {name: spec.image for name, spec in self._plan.containers.items()}
-        return name_volumes(self._plan.project, images)
 
     async def _image_folders(self, spec: ContainerSpec[PodmanImage]) -> Sequence[Path]:
         if known := self._first_images.get(spec.service.name):
@@ -164,7 +160,7 @@ class PodmanDeployment:
 
     async def fork(self, identity: Identity, services: Sequence[str]) -> "PodmanDeployment":
         plan, store = self._plan, self._store
-        project, origins = self._named()
+        project, origins = plan.named
         ids = {name: spec.image.id for name, spec in plan.containers.items()}
         users = {m.source: name for name, its in project.services.items() for m in its.mounts}
         sources = {

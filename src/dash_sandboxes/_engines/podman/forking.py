@@ -11,11 +11,11 @@ from ..._runtime.logs import logger
 from ..._runtime.tasks import finish_all
 from .. import copying, pausing
 from .client import Podman, failure_or_raise
+from .client.launcher import launcher_of
 from .container import PodmanContainer
 from .host import Host
 from .image_store import ImageStore
 from .inventory import label_flags, stored_labels
-from .launcher import launcher_of
 
 _COPIER = ".copier"
 

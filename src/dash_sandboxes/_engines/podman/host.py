@@ -5,10 +5,10 @@ import functools
 import os
 import re
 import shutil
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from ..._errors import EngineError
 from ..._runtime.once import Once
@@ -44,6 +44,24 @@ class Host:
         crun_fails = self.default_runtime == "crun" and not self.remote and cgroups_are_hybrid()
         return (find_program("runc") if crun_fails else None) or self.default_runtime
 
+    def runtime_for(self, asked: str | None) -> str:
+        # `runtime: runc` is how a Compose file asks for the ordinary one.
+        is_ordinary = asked == "runc" and (self.remote or not find_program("runc"))
+        return asked if asked and not is_ordinary else self.runtime
+
+    def id_ranges(self, kind: Literal["uidmap", "gidmap"]) -> Sequence[Mapping[str, int]]:
+        """Of a rootless Podman. Each has a `container_id`, a `host_id` and a `size`."""
+        return (self.info["host"].get("idMappings") or {}).get(kind) or ()
+
+    def folder_of(
+        self,
+        kind: Literal["containers", "images"],
+        under: Literal["graphRoot", "runRoot"] = "graphRoot",
+    ) -> Path:
+        """Where the store keeps a folder of records for each of them, named by its id."""
+        store = self.info.get("store", {})
+        return Path(store.get(under) or "/", f"{store.get('graphDriverName')}-{kind}")
+
     @property
     def passes_descriptors(self) -> bool:
         """A remote client accepts --preserve-fds and passes nothing."""
@@ -63,8 +81,9 @@ class Host:
 
     @property
     def configured_userns(self) -> str:
-        """The user namespace that the user's files give a container whose flags name none."""
-        mode = ""
+        """The user namespace that the user's settings give a container whose flags name none."""
+        if mode := os.environ.get("PODMAN_USERNS", ""):
+            return mode
         for path in conf_files.all_files():
             with contextlib.suppress(EngineError):
                 mode = conf_files.load(path).get("containers", {}).get("userns", mode)

@@ -13,6 +13,7 @@ from ..cgroups import CGROUPS
 from .client import Podman
 from .host import Host
 from .limits import LIMITS, passed
+from .on_disk import pid_file
 
 # Field of `Limits`: the file that holds it under cgroups version 1, and under version 2.
 _FILES = {
@@ -49,9 +50,7 @@ async def confirm(host: Host, container_id: str, limits: Limits, pid: int = 0) -
 
 
 async def _pid_of(host: Host, container_id: str) -> int:
-    store = host.info["store"]
-    folder = Path(store["runRoot"], f"{store['graphDriverName']}-containers", container_id)
-    if not (pid := read_if_there(folder / "userdata/pidfile").strip()):
+    if not (pid := read_if_there(pid_file(host, container_id)).strip()):
         details = await Podman().inspect(container_id)
         pid = str(details["State"]["Pid"]) if details else "0"
     return int(pid)

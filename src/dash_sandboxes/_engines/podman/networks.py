@@ -15,6 +15,7 @@ from ..._model.reach import BRIDGE, attachments, mtus_of, names_on, network_of, 
 from ..._runtime.logs import not_enforced
 from ..._runtime.paths import read_if_there
 from ..name_files import DOCKERS_HOSTS
+from ..sysctls import sysctl
 from .client import Podman, csv_field
 from .host import Host
 from .names import Names
@@ -71,7 +72,7 @@ def forwarding_service(project: Project, host: Host) -> Service | None:
         return None
     if _netavark_version(host) < (1, 5):
         return None
-    is_forwarding = read_if_there("/proc/sys/net/ipv4/ip_forward").strip() == "1"
+    is_forwarding = sysctl("net.ipv4.ip_forward") == "1"
     if is_forwarding and not (host.rootless or host.remote):
         return None
     return Service(
@@ -237,10 +238,9 @@ def _every_group(host: Host) -> str:
     """The kernel takes only groups that the account has, and orders them by the host's numbers."""
     if not host.rootless:
         return "0 2147483647"
-    ranges = host.info["host"].get("idMappings", {}).get("gidmap") or ()
     ends = [
         (each["host_id"] + step, each["container_id"] + step)
-        for each in ranges
+        for each in host.id_ranges("gidmap")
         for step in (0, each["size"] - 1)
     ]
     # An account's own group, which is root's inside, may come after its subordinate ones.

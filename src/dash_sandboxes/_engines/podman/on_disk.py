@@ -10,21 +10,24 @@ from pathlib import Path
 
 from ..._errors import ended_by_host
 from ..._runtime.paths import read_if_there
+from ..first_process import pid_in
 from ..layers import Layers
 from .host import Host
+
+
+def pid_file(host: Host, container_id: str) -> Path:
+    return host.folder_of("containers", "runRoot") / container_id / "userdata/pidfile"
 
 
 class OnDisk:
     def __init__(self, host: Host, name: str, container_id: str, folder: Path | None) -> None:
         """`folder` is where podman was started, if the container has a memory limit."""
-        store = host.info.get("store", {})
-        own = f"{store.get('graphDriverName')}-containers/{container_id}/userdata"
         self._name, self._id = name, container_id
-        self._pid_file = Path(str(store.get("runRoot")), own, "pidfile")
+        self._pid_file = pid_file(host, container_id)
         self._first_pid = read_if_there(self._pid_file)
         self._first_version = _version_of(self._pid_file)
         self.is_visible = self.pid() is not None
-        userdata = Path(str(store.get("graphRoot")), own)
+        userdata = host.folder_of("containers") / container_id / "userdata"
         # Its writable folder, the layers below that, and the source of each mount by its target.
         self.own, self.below, self.sources = _folders(userdata)
         self._layers = Layers(name, image=self.below, own=[self.own] if self.own else [])
@@ -33,10 +36,8 @@ class OnDisk:
         self._has_outlived_a_kill = False
 
     def pid(self) -> int | None:
-        """Of its first process. None once that has begun to exit, or if we cannot see it."""
-        pid = read_if_there(self._pid_file).strip()
-        is_its_own = pid.isdigit() and self._id in read_if_there(f"/proc/{pid}/mountinfo")
-        return int(pid) if is_its_own else None
+        """Of its first process."""
+        return pid_in(self._pid_file, self._id)
 
     def forget_kills_outlived(self) -> None:
         """So that they explain no later death."""

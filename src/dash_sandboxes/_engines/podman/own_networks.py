@@ -8,8 +8,8 @@ from ..._model.project import Project, Service
 from ..worker.client import Gateway
 from ..worker.layout import NOWHERE, RESOLVER
 from ..worker.planning import OwnNetworks, plan_networks
+from .client.launcher import launcher_of
 from .host import Host
-from .launcher import launcher_of
 from .networks import Place
 
 

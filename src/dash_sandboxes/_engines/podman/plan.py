@@ -7,6 +7,7 @@ from ..._images.claim import Claim
 from ..._model.plan import ContainerSpec, Plan, specify
 from ..._model.project import Project, Service
 from ..._model.reach import wants_host_gateway
+from ..._model.volumes import Named, name_volumes
 from .. import rlimits
 from ..host_files import require_mount_sources
 from ..shared_volumes import PodmanVolume
@@ -45,6 +46,7 @@ class PodmanPlan(Plan[PodmanImage]):
     network_flags: Mapping[str, tuple[str, ...]]  # for each network that a sample makes
     own_networks: OwnNetworks | None  # in place of those
     runtime: str | None
+    named: Named  # the project, with a key for each volume that Podman makes by itself
 
 
 def draft(
@@ -84,7 +86,8 @@ async def make_plan(
         for key, network in networks.to_create(replace(project, services=services)).items()
         if not ours
     }
-    return PodmanPlan(project, specs, launches, network_flags, ours, runtime)
+    named = name_volumes(project, images)
+    return PodmanPlan(project, specs, launches, network_flags, ours, runtime, named)
 
 
 def _without_image(service: Service, host: Host, runtime: str | None) -> Launch:
@@ -103,8 +106,6 @@ def _without_image(service: Service, host: Host, runtime: str | None) -> Launch:
         host,
         spec.capabilities,
         reach_host=wants_host_gateway(service),
-        # Each takes one of an account's 200 keys. Without one a container has the user's own,
-        # which is safe only under a filter that keeps it from using any.
-        keyring=not (host.rootless and privileges.has_dockers_filter(service, host)),
+        keyring=not privileges.shares_keyring(service, host),
     )
     return Launch(spec, Podman(flags=global_flags, env={**passed.env, **ours}), flags, passed.stdin)

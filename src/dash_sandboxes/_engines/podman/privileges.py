@@ -1,7 +1,6 @@
 """What a container may do and touch: capabilities, security options, devices and its runtime."""
 
 import json
-import os
 from pathlib import Path
 
 from ..._errors import UnsupportedError
@@ -37,13 +36,9 @@ def flags(service: Service, host: Host) -> list[str]:
     return found
 
 
-def configured_userns(host: Host) -> str:
-    return os.environ.get("PODMAN_USERNS") or host.configured_userns
-
-
 def lost_hardening(host: Host) -> str | None:
     """These modes keep a container's root from being the account that started it."""
-    mode = configured_userns(host)
+    mode = host.configured_userns
     if not mode.startswith(("auto", "nomap")):
         return None
     return f"Sandboxes set aside your `userns` setting, {mode}, to have the ids that Docker gives."
@@ -80,6 +75,14 @@ def has_dockers_filter(service: Service, host: Host) -> bool:
         and host.architecture in ARCHITECTURES
         and _has_stock_filter(host)
     )
+
+
+def shares_keyring(service: Service, host: Host) -> bool:
+    """A keyring of its own takes one of an account's 200 keys.
+
+    Without one it has the user's, which is safe only under a filter that keeps it from using any.
+    """
+    return host.rootless and has_dockers_filter(service, host)
 
 
 def _has_stock_filter(host: Host) -> bool:
@@ -148,10 +151,7 @@ def _cdi_devices(gpus: Gpus, host: Host) -> list[str]:
 
 def runtime_flags(asked: str | None, host: Host) -> list[str]:
     """Flags that go before the subcommand. A container remembers its runtime."""
-    # `runtime: runc` is how a Compose file asks for the ordinary one.
-    if asked == "runc" and (host.remote or not find_program("runc")):
-        asked = None
-    runtime = asked or host.runtime
+    runtime = host.runtime_for(asked)
     if runtime == host.default_runtime:
         return []
     if host.remote:

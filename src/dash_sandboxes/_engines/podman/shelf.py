@@ -1,6 +1,5 @@
 """Podman's store, in which our images stand among the user's."""
 
-import asyncio
 import contextlib
 import itertools
 import os
@@ -14,7 +13,7 @@ from ..._images.shelf import Origin, Stored
 from ..._images.stock import Stock
 from ..._runtime.paths import state_dir
 from ..host_files import key_of
-from ..oci.inventory import containers as oci_containers
+from ..oci import inventory as oci_inventory
 from .client import Podman
 from .client.failures import is_damage
 from .host import Host
@@ -36,10 +35,9 @@ class PodmanShelf:
     name = "podman"
 
     def __init__(self, host: Host) -> None:
-        store = host.info.get("store", {})
-        root = Path(store.get("graphRoot") or "/")
+        self._folders = host.folder_of("images")
+        root = self._folders.parent
         self.disk = None if host.remote else root
-        self._folders = root / f"{store.get('graphDriverName')}-images"
         self._server = key_of(host.info["host"].get("hostname"), str(root))
 
     @property
@@ -81,9 +79,7 @@ class PodmanShelf:
         return (image.is_users or _has_only_our_names(found, image)) if found else image.is_going
 
     async def in_use(self) -> set[str]:
-        unknown_to_podman = await asyncio.to_thread(oci_containers)
-        used = await Podman().images_of_containers()
-        return used | {each.labels.get("image", "") for each in unknown_to_podman}
+        return await oci_inventory.images_in_use() | await Podman().images_of_containers()
 
     async def remove(self, image: Stored) -> None:
         if image.is_users:

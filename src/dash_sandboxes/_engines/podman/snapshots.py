@@ -14,7 +14,7 @@ from ..._model.images import Snapshot
 from ..._model.plan import ContainerSpec
 from ..._runtime import reaper
 from ..._runtime.tasks import shielded
-from ..oci.inventory import containers as oci_containers
+from ..oci import inventory as oci_inventory
 from .client import Cause, Podman, StoreAddress, failure_or_raise
 from .host import Host
 from .images import EMPTIED_LABEL, HEALTHCHECK_LABEL, PodmanImage, find
@@ -105,8 +105,7 @@ class Snapshots:
 
 
 async def _is_under_oci_sandbox(image: str) -> bool:
-    """Podman knows nothing of those."""
-    used = {each.labels.get("image") for each in await asyncio.to_thread(oci_containers)}
+    used = await oci_inventory.images_in_use()
     return bool(used and (found := await find(image)) and found.id in used)
 
 

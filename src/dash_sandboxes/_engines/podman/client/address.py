@@ -16,6 +16,8 @@ INSTALL = (
     "that will do; there, use `conda install -c conda-forge podman` or the apptainer provider."
 )
 
+QUIET = {"PODMAN_IGNORE_CGROUPSV1_WARNING": "1"}
+
 # The variables that decide which store podman opens, and how. They are written to tickets, so
 # each is named: a prefix would also take secrets such as STORAGE_ACCOUNT_KEY.
 _VARIABLES = (

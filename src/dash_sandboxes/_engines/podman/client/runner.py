@@ -16,7 +16,7 @@ from ...._runtime import reaper
 from ...._runtime.processes import Child, Result, run_process
 from ...._runtime.tasks import shielded
 from ...._runtime.trace import trace
-from .address import StoreAddress
+from .address import QUIET, StoreAddress
 from .failures import DOCTOR, Cause, Failure, command_error
 from .in_flight import MARK
 
@@ -97,7 +97,7 @@ class Runner:
         self, args: Sequence[str], env: Mapping[str, str] | None
     ) -> tuple[list[str], dict[str, Any]]:
         address = self.address or StoreAddress.current()
-        ours = {"PODMAN_IGNORE_CGROUPSV1_WARNING": "1", MARK: reaper.run_id()}
+        ours = {**QUIET, MARK: reaper.run_id()}
         return [*address.argv, *self.flags, *args], {
             "env": {**address.whole_environment(), **ours, **self.env, **(env or {})},
             # That folder needs a reaper, which someone who only looks should not start.

@@ -1,7 +1,9 @@
 """How a program becomes root of the user namespace that Podman's containers and files are in."""
 
-from ..worker.launcher import Launcher
-from .client import DOCTOR, StoreAddress, login
+from ...worker.launcher import Launcher
+from . import login
+from .address import QUIET, StoreAddress
+from .failures import DOCTOR
 
 
 def launcher_of(rootless: bool) -> Launcher:
@@ -9,4 +11,4 @@ def launcher_of(rootless: bool) -> Launcher:
         return Launcher(remedy=DOCTOR)
     store = StoreAddress.current()
     prefix = (*login.command_prefix(), *store.argv, "unshare")
-    return Launcher(prefix, (*store.env.items(), ("PODMAN_IGNORE_CGROUPSV1_WARNING", "1")), DOCTOR)
+    return Launcher(prefix, (*store.env.items(), *QUIET.items()), DOCTOR)
