@@ -20,6 +20,10 @@ from tests import support
 from tests.support.pages import replace_section
 
 PAGE = support.ROOT / "docs" / "performance.md"
+# The figures that only contributors need.
+OVERHEADS = support.ROOT / "benchmarks" / "README.md"
+# The README quotes these, and its reader has no root.
+ROOTLESS = {"calls", "whole_eval"}
 CASES = [module.name for module in pkgutil.iter_modules(cases.__path__) if module.name[0] != "_"]
 
 
@@ -41,14 +45,23 @@ def run_case(name, quick):
     with tempfile.TemporaryDirectory(prefix=f"bench-{name}-", ignore_cleanup_errors=True) as folder:
         Path(folder).chmod(0o755)  # some cases run as the unprivileged user
         argv = [sys.executable, "-m", "benchmarks", "--measure", name, *["--quick"] * quick]
+        if name in ROOTLESS and os.geteuid() == 0:
+            user = support.UnprivilegedUser()
+            user.load(support.DEBIAN)
+            os.chown(folder, user.uid, user.gid)
+            argv = user.command(*argv, env={"PYTHONPATH": support.ROOT})
         environment = os.environ | {"PYTHONPATH": str(support.ROOT)}
         if subprocess.run(argv, cwd=folder, env=environment, stdout=sys.stderr).returncode:
             return None
         return json.loads(Path(folder, "findings.json").read_text())
 
 
+def page_of(name):
+    return OVERHEADS if f"<!-- measured: {name} -->" in OVERHEADS.read_text() else PAGE
+
+
 def publish(name, findings, page):
-    replace_section(page, name, report.section(findings), findings["title"])
+    replace_section(page, name, report.figures(findings), findings["title"])
     replace_section(page, "hardware", f"Measured on {report.hardware()}.", "Hardware")
     for plot in findings["plots"]:
         page.with_name(plot["name"]).write_text(plot["svg"])
@@ -71,7 +84,6 @@ def main():
     support.require_isolated()
     if options.measure:
         return measure(options.measure, options.quick)
-    page = options.page or (None if options.quick else PAGE)
     print(report.hardware())
     failed, targets = [], []
     for name in options.cases or CASES:
@@ -80,10 +92,10 @@ def main():
             failed.append(name)
             continue
         print(f"\n## {findings['title']} ({name}, {time.monotonic() - start:.0f} s)\n")
-        print(report.section(findings), flush=True)
+        print(report.figures(findings), report.targets(findings), sep="\n\n", flush=True)
         targets += findings["targets"]
-        if page:
-            publish(name, findings, page)
+        if options.page or not options.quick:
+            publish(name, findings, options.page or page_of(name))
     missed = [target for target in targets if target[-1] != "met"]
     print(f"\n{len(targets) - len(missed)} of {len(targets)} targets met.")
     for what, goal, measured, _ in missed:

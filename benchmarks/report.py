@@ -18,7 +18,7 @@ def hardware():
         f"{len(os.sched_getaffinity(0))} cores ({model[1] if model else platform.machine()}), "
         f"{psutil.virtual_memory().total / 2**30:.0f} GiB, "
         f"{platform.freedesktop_os_release()['PRETTY_NAME']}, "
-        f"{'rootful' if os.geteuid() == 0 else 'rootless'} Podman {podman.stdout.split()[-1]}, "
+        f"Podman {podman.stdout.split()[-1]}, "
         f"Python {platform.python_version()}, Inspect {version('inspect-ai')}"
     )
 
@@ -29,10 +29,13 @@ def table(rows):
     return "\n".join([lines[0], "|" + "---|" * len(header), *lines[1:]])
 
 
-def section(findings):
+def figures(findings):
     parts = [table(rows) for rows in findings["tables"]]
     parts += [f"![{plot['title']}]({plot['name']})" for plot in findings["plots"]]
-    parts += findings["notes"]
-    if findings["targets"]:
-        parts.append(table([["Target", "Goal", "Measured", ""], *findings["targets"]]))
-    return "\n\n".join(parts)
+    return "\n\n".join(parts + findings["notes"])
+
+
+def targets(findings):
+    """For the terminal alone: the manual says what is, not what was hoped for."""
+    rows = findings["targets"]
+    return table([["Target", "Goal", "Measured", ""], *rows]) if rows else ""

@@ -12,8 +12,9 @@ from pathlib import Path
 from benchmarks.harness import Seconds
 from tests import support
 
-OURS, RIVAL, DOCKER = "dash-sandboxes", "inspect-podman", "Inspect's Docker provider"
-LOCAL, BARE = "Inspect's `local` (no isolation)", "Bare `podman`"
+OURS, OCI = "Our `podman`", "Our `oci`"
+RIVAL, DOCKER = "inspect-podman", "Inspect's Docker provider"
+LOCAL, BARE = "Inspect's `local` (no isolation)", "The Podman CLI"
 
 # What Inspect's Docker provider writes for a task that has no compose file.
 SERVICE = {
@@ -54,6 +55,7 @@ def contenders():
     }
     found = {
         OURS: Contender("podman"),
+        OCI: Contender("oci"),
         RIVAL: Contender("podman", str(python), settings | support.baseline_env()),
     }
     if os.environ.get("DASH_BENCH_DOCKER"):  # scripts/bench found an engine that answers

@@ -19,7 +19,6 @@ from tests.clusters.cluster import running_cluster
 from tests.clusters.helpers import archive_of, processes, squeue
 from tests.contract.engines import in_podmans_store
 
-MANY = 10_000
 ON_NODES = "The nodes: private memory, `slurmstepd` included"
 
 
@@ -152,13 +151,9 @@ async def scale(bench, image):
     columns = [await costs(bench, SlurmConfig(image=image), bench.pick(6, 2))]
     columns.append(await costs(bench, shared, 2 * per_job))
     bench.table(
+        ["One Slurm sandbox", "In its own job, on Apptainer", f"{per_job} to a job, on `oci`"],
         [
-            "Under Slurm",
-            *("One sandbox in a job of its own, on Apptainer", f"Multiplied by {MANY:,}"),
-            *(f"One of {2 * per_job} in two jobs, on `oci`", f"Multiplied by {MANY:,}"),
-        ],
-        [
-            [what, *(show(each[what][0] * times) for each in columns for times in (1, MANY))]
+            [what, *(show(each[what][0]) for each in columns)]
             for what, (_, show) in columns[0].items()
         ],
     )

@@ -59,13 +59,11 @@ def against_the_earlier_release(bench, registry, pairs):
     registry.bytes_a_second = LAYER / 2
     pull = one_pull(registry, pairs[0][1])
     first, whole, _ = evaluate(registry, pairs, {})
-    rows = [["dash-sandboxes", duration(first), duration(whole)]]
+    rows = [["Fetching while samples run", duration(first), duration(whole)]]
     bench.target("The first sample starts: against one pull", first / pull, at_most=2)
     if env := earlier_release(bench.scratch):
         first_then, whole_then, _ = evaluate(registry, pairs, env)
-        rows.append(
-            [f"Pulling all first, as at {EARLIER}", duration(first_then), duration(whole_then)]
-        )
+        rows.append(["Pulling all first", duration(first_then), duration(whole_then)])
         bench.target(f"The eval: faster than at {EARLIER}", whole_then / whole, at_least=2)
     bench.table([f"{len(pairs)} images", "First request to first sample", "The eval"], rows)
     bench.note(f"One `podman pull` took {duration(pull)}.")

@@ -7,6 +7,7 @@ from benchmarks.harness import Seconds, duration
 from benchmarks.rivals import OURS, RIVAL
 from tests import support
 
+PACKAGE = "dash-sandboxes"
 LOAD_ENTRY_POINT = """
 import gc, sys, time, inspect_ai
 from importlib.metadata import distribution
@@ -25,8 +26,9 @@ def load(python, package):
 
 async def run(bench):
     found = rivals.contenders()
-    loaders = {name: partial(load, found[name].python, name) for name in (OURS, RIVAL)}
+    pythons = {PACKAGE: found[OURS].python, RIVAL: found[RIVAL].python}
+    loaders = {name: partial(load, python, name) for name, python in pythons.items()}
     times = await bench.interleave(loaders, rounds=3)
 
     bench.table(["", "Loading the entry point"], [[name, duration(t)] for name, t in times.items()])
-    bench.target("Added to every Inspect run", times[OURS] * 1000, at_most=30, unit="ms")
+    bench.target("Added to every Inspect run", times[PACKAGE] * 1000, at_most=30, unit="ms")

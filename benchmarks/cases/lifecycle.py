@@ -9,7 +9,7 @@ from functools import partial
 
 from benchmarks import rivals
 from benchmarks.harness import Seconds, duration
-from benchmarks.rivals import BARE, LOCAL, OURS, RIVAL, SERVICE
+from benchmarks.rivals import BARE, LOCAL, OCI, OURS, RIVAL, SERVICE
 from tests import support
 
 
@@ -59,17 +59,17 @@ async def measure(bench, providers, file, *, rounds, others=None, timer=nullcont
 
 
 async def run(bench):
-    with rivals.workers(without=[LOCAL]) as providers:
+    with rivals.workers(without=[LOCAL, OCI]) as providers:
         file, bare = rivals.one_service(bench.scratch), {BARE: rivals.bare_run}
         returned, gone = await measure(bench, providers, file, rounds=7, others=bare)
         file = three_services(bench.scratch)
         _, three = await measure(bench, providers, file, rounds=5, timer=health_timer)
 
     bench.table(
-        ["", "Until `sample_cleanup` returns", "Until the container is gone", "Three services"],
+        ["", "One service", "Three services"],
         [
-            *([name, *(duration(t[name]) for t in (returned, gone, three))] for name in providers),
-            ["`podman run --rm`", "", duration(returned[BARE]), ""],
+            *([name, *(duration(t[name]) for t in (gone, three))] for name in providers),
+            ["`podman run --rm`", duration(returned[BARE]), ""],
         ],
     )
     bench.target(

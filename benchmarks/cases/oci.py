@@ -3,7 +3,6 @@
 import asyncio
 import json
 import os
-import shutil
 import sys
 from contextlib import AsyncExitStack, closing
 from functools import partial
@@ -13,9 +12,8 @@ import psutil
 
 from benchmarks import rivals
 from benchmarks.cases.memory import private_memory
-from benchmarks.cases.whole_eval import evaluate
 from benchmarks.harness import Bench, Seconds, duration, size
-from benchmarks.rivals import LOCAL, RIVAL, SERVICE, Contender, Worker
+from benchmarks.rivals import RIVAL, SERVICE, Contender, Worker
 from dash_sandboxes import OciConfig, PodmanConfig, Sandbox
 from tests import support
 
@@ -125,20 +123,9 @@ async def forks(bench, runtime):
     return {
         "A fork's life on `oci`": duration(t["oci"]),
         "A fork's life on `podman`": duration(t["podman"]),
-        f"The lives of `forks({count})`, with one pause": duration(t["at once"]),
+        f"The lives of `forks({count})`": duration(t["at once"]),
         f"{count} lives in turn": duration(t["in turn"]),
     }
-
-
-async def whole_eval(bench, runtime, file):
-    shutil.copy(support.ROOT / "benchmarks" / "eval_task.py", bench.scratch)
-    samples, contenders = bench.pick(20, 2), {"oci": Contender("oci"), LOCAL: Contender("local")}
-    evals = {name: partial(evaluate, each, file, samples) for name, each in contenders.items()}
-    t = await bench.interleave(evals, rounds=5, warm_up=False)
-    bench.target(
-        f"With {runtime}, the eval: cost, against `local`", t["oci"] / t[LOCAL], at_most=1.2
-    )
-    return {f"The eval on `{each.type}`": duration(t[name]) for name, each in contenders.items()}
 
 
 async def idle(bench, runtime):
@@ -164,8 +151,8 @@ async def idle(bench, runtime):
         f"With {runtime}, each of {count} idle sandboxes", private / 1e6, at_most=1, unit="MB"
     )
     return {
-        f"Private memory, for each of {count} that all answer": size(private),
-        "The same, by the fall in available memory, which has the kernel's share": size(whole),
+        f"Private memory of each of {count} idle sandboxes": size(private),
+        "The same, with the kernel's share": size(whole),
     }
 
 
@@ -173,7 +160,7 @@ async def measure(bench, runtime):
     service = SERVICE | {"network_mode": "none", "runtime": runtime}
     file = rivals.compose_file(bench.scratch, "one", services={"default": service})
     rows = await lives(bench, runtime, file) | await forks(bench, runtime)
-    rows |= await whole_eval(bench, runtime, file) | await idle(bench, runtime)
+    rows |= await idle(bench, runtime)
     assert not support.leftovers()
     print(json.dumps([rows, bench.targets]))
 

@@ -7,7 +7,7 @@ from functools import partial
 from benchmarks import rivals
 from benchmarks.harness import Seconds, duration
 from benchmarks.plot import line_charts
-from benchmarks.rivals import BARE, LOCAL, OURS
+from benchmarks.rivals import BARE, LOCAL, OCI, OURS
 
 MOST_FOR_RIVALS = 10  # sandboxes; a hundred would take them minutes
 
@@ -64,7 +64,7 @@ def in_milliseconds(lines):
 
 async def run(bench):
     file = rivals.one_service(bench.scratch)
-    with rivals.workers() as providers:
+    with rivals.workers(without=[OCI]) as providers:
         with rivals.open_sandboxes(providers, file):
             each_call = await calls(bench, providers)
         each_sandbox = await sandboxes(bench, providers, file)

@@ -7,7 +7,7 @@ from functools import partial
 
 from benchmarks import rivals
 from benchmarks.harness import Seconds, duration
-from benchmarks.rivals import LOCAL, OURS, RIVAL
+from benchmarks.rivals import LOCAL, OCI, OURS, RIVAL
 from tests import support
 
 
@@ -39,3 +39,4 @@ async def run(bench):
     bench.table(["", f"{samples} samples"], [[name, duration(t)] for name, t in times.items()])
     bench.target(f"The eval: faster than {RIVAL}", times[RIVAL] / times[OURS], at_least=5)
     bench.target("The eval: cost, against `local`", times[OURS] / times[LOCAL], at_most=1.5)
+    bench.target("The eval on `oci`: cost, against `local`", times[OCI] / times[LOCAL], at_most=1.2)

@@ -39,12 +39,12 @@ def parse_arguments():
 def main():
     arguments = parse_arguments()
     support.require_isolated()
-    started, rows, passed = time.monotonic(), [["Run", "Measured", ""]], True
+    started, rows, passed = time.monotonic(), [["Run", "Measured"]], True
     for name in (name for name in SCENARIOS if name in arguments.scenarios):
         print(f"== {name}, at {time.monotonic() - started:.0f} s", flush=True)
         for finding in SCENARIOS[name](arguments.scale):
-            rows.append([finding.what, finding.measured, "met" if finding.passed else "**missed**"])
-            print(": ".join(rows[-1]), flush=True)
+            rows.append([finding.what, finding.measured])
+            print(*rows[-1], "met" if finding.passed else "MISSED", sep=": ", flush=True)
             passed &= finding.passed
     if "faults" in arguments.scenarios:
         print(f"== faults, at {time.monotonic() - started:.0f} s", flush=True)
@@ -52,7 +52,7 @@ def main():
         print(report.table(fault_rows))
         passed &= survived
     if arguments.is_full:
-        machine = f"Measured by `make stress` on {report.hardware()}."
+        machine = f"Measured on {report.hardware()}."
         replace_section(PAGE, "stress", f"{report.table(rows)}\n\n{machine}")
         replace_section(PAGE, "faults", report.table(fault_rows))
     print(f"{'Passed' if passed else 'FAILED'} in {time.monotonic() - started:.0f} s")

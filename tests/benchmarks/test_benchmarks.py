@@ -2,7 +2,7 @@ import sys
 
 import pytest
 
-from benchmarks.__main__ import CASES, PAGE
+from benchmarks.__main__ import CASES, page_of
 from benchmarks.harness import Bench, Seconds, duration
 from tests import support
 from tests.support.pages import replace_section
@@ -49,8 +49,8 @@ def test_new_figures_replace_their_own_section_alone(tmp_path):
     )
 
 
-def test_the_page_has_a_place_for_every_case():
-    assert [case for case in CASES if f"<!-- measured: {case} -->" not in PAGE.read_text()] == []
+def test_a_page_has_a_place_for_every_case():
+    assert [c for c in CASES if f"<!-- measured: {c} -->" not in page_of(c).read_text()] == []
 
 
 @pytest.mark.slow
@@ -63,3 +63,4 @@ def test_the_case_runs_and_writes_its_figures(case, tmp_path, private_network):
     support.run(*argv, cwd=support.ROOT, timeout=590)
 
     assert f"<!-- measured: {case} -->\n|" in page.read_text()
+    assert "| Target |" not in page.read_text()
