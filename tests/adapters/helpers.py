@@ -53,8 +53,8 @@ def model_server(reply):
 
 
 def documented(heading, language="python"):
-    """The code block under a heading of docs/adapters.md."""
-    page = (support.ROOT / "docs" / "adapters.md").read_text()
+    """The code block under a heading of docs/reference/adapters.md."""
+    page = (support.ROOT / "docs/reference/adapters.md").read_text()
     section = page.split(f"\n## {heading}\n")[1].split("\n## ")[0]
     (block,) = re.findall(rf"```{language}\n(.*?)```", section, re.DOTALL)
     return block

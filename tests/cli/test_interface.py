@@ -53,8 +53,8 @@ def test_every_command_and_flag_is_pinned():
 
 @pytest.mark.parametrize("name", PROMISED)
 def test_every_flag_is_documented(name):
-    pages = "".join(page.read_text() for page in (support.ROOT / "docs").glob("*.md"))
-    assert f"dash-sandboxes {name.split()[0]}" in (support.ROOT / "docs/cli.md").read_text()
+    pages = "".join(page.read_text() for page in (support.ROOT / "docs").rglob("*.md"))
+    assert f"dash-sandboxes {name}" in (support.ROOT / "docs/reference/cli.md").read_text()
     assert [flag for flag in PROMISED[name] if flag[0] == "-" and flag not in pages] == []
 
 

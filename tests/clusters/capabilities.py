@@ -27,7 +27,7 @@ from tests import support
 from tests.clusters.helpers import compose
 from tests.support.provider import one_sample
 
-PAGE = support.ROOT / "docs" / "clusters.md"
+PAGE = support.ROOT / "docs/reference/providers.md"
 ENGINES = {
     "`podman`": PodmanConfig,
     "`oci`": OciConfig,
@@ -120,9 +120,12 @@ def table():
         columns = {key: abilities(make(image=image), make, folder) for key, make in ENGINES.items()}
         with bridged(image, folder) as config:
             columns["`bridge`"] = abilities(config, None, folder)
-    rows = [["", *columns], ["---"] * (1 + len(columns))]
-    for label in columns["`podman`"]:
-        rows.append([label, *("yes" if each[label] else "no" for each in columns.values())])
+    alike = {}  # providers that can do the same things share a column
+    for name, found in columns.items():
+        alike.setdefault(tuple(found.values()), []).append(name)
+    rows = [["", *map(", ".join, alike.values())], ["---"] * (1 + len(alike))]
+    for number, label in enumerate(columns["`podman`"]):
+        rows.append([label, *("yes" if answers[number] else "no" for answers in alike)])
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
 

@@ -88,7 +88,7 @@ def test_max_sandboxes_caps_the_jobs_even_while_they_end(tmp_path):
 
 
 def test_the_documented_job_script(tmp_path):
-    page = (support.ROOT / "docs" / "clusters.md").read_text()
+    page = (support.ROOT / "docs/guides/clusters.md").read_text()
     (tmp_path / "eval.sbatch").write_text(re.search(r"```bash\n(#!/bin/bash.*?)```", page, re.S)[1])
     (tmp_path / "tasks.py").symlink_to(TASKS)
     (tmp_path / ".venv").symlink_to(sys.prefix)

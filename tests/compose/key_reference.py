@@ -1,7 +1,8 @@
-"""Writes the tables of docs/compose-keys.md from the table of keys."""
+"""Writes the tables of docs/reference/compose-keys.md from the table of keys."""
 
 from __future__ import annotations
 
+import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -36,14 +37,35 @@ def all_keys(reader: Reader = keys.PROJECT, path: str = "") -> Iterator[tuple[st
         yield from all_keys(reader.item, f"{path}.*")
 
 
-def tables() -> str:
-    rows: dict[str, list[str]] = {prefix: [] for prefix in _SECTIONS}
+def worth_listing() -> Iterator[tuple[str, Key]]:
+    """An inner key that only shares its parent's status goes without saying."""
+    statuses = {}
     for path, key in all_keys():
-        prefix = next(prefix for prefix in _SECTIONS if path.startswith(prefix))
-        rows[prefix].append(f"| `{path.removeprefix(prefix)}` | {key.status} | {key.note} |\n")
-    order = sorted(_SECTIONS, key=lambda p: (p != "", not p.startswith("services"), p))
-    head = "| Key | Status | Note |\n|---|---|---|\n"
-    return "".join(f"\n## {_SECTIONS[prefix]}\n\n{head}{''.join(rows[prefix])}" for prefix in order)
+        statuses[path] = key.status
+        parent = re.sub(r"(\.\*|\[\])?\.[^.]+$", "", path)
+        heads_a_section = "." not in path.removeprefix(_section_of(path))
+        if heads_a_section or key.note or key.status != statuses[parent]:
+            yield path, key
+
+
+def _section_of(path: str) -> str:
+    return next(prefix for prefix in _SECTIONS if path.startswith(prefix))
+
+
+def tables() -> str:
+    """Keys with the same status and note share a row."""
+    sections: dict[str, dict[tuple[str, str], list[str]]] = {prefix: {} for prefix in _SECTIONS}
+    for path, key in worth_listing():
+        prefix = _section_of(path)
+        row = sections[prefix].setdefault((key.status, key.note), [])
+        row.append(f"`{path.removeprefix(prefix)}`")
+    text = ""
+    for prefix in sorted(_SECTIONS, key=lambda p: (p != "", not p.startswith("services"), p)):
+        text += f"\n### {_SECTIONS[prefix]}\n\n| Keys | Status |\n|---|---|\n"
+        for (status, note), names in sorted(sections[prefix].items()):
+            said = f"{status.capitalize()}. {note}".strip()
+            text += f"| {', '.join(names)} | {said} |\n"
+    return text
 
 
 def refreshed(page: str) -> str:

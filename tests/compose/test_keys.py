@@ -148,5 +148,5 @@ def test_the_json_of_every_key_keeps_its_format(every_key):
 
 
 def test_the_page_of_keys_is_current():
-    page = (support.ROOT / "docs" / "compose-keys.md").read_text()
+    page = (support.ROOT / "docs/reference/compose-keys.md").read_text()
     assert page == reference.refreshed(page), reference.MARKER

@@ -8,7 +8,8 @@ from markdown_it import MarkdownIt
 
 from tests.support import ROOT
 
-PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"), *ROOT.glob("examples/**/*.md")])
+PATTERNS = ("*.md", "benchmarks/*.md", "docs/**/*.md", "examples/**/*.md")
+PAGES = sorted(page for pattern in PATTERNS for page in ROOT.glob(pattern))
 
 
 def name_of(page):

@@ -8,7 +8,7 @@ from tests.vm.oracle.differences import ROOTFUL, ROOTLESS, Difference
 
 
 def test_the_table_in_the_docs_is_current(tmp_path):
-    page = support.ROOT / "docs/moving-from-docker.md"
+    page = support.ROOT / "docs/limitations.md"
     copy = shutil.copyfile(page, tmp_path / page.name)
     differences.write_table(copy)
     assert page.read_text() == copy.read_text(), f"Run `python -m {differences.__name__} {page}`."

@@ -7,7 +7,7 @@ from tests import support
 from tests.docs.pages import PAGES, broken_links, name_of, python_program
 
 # Its blocks need the peers' environments, so tests/adapters runs them.
-RUN_ELSEWHERE = {"docs/adapters.md"}
+RUN_ELSEWHERE = {"docs/reference/adapters.md"}
 WITH_CODE = [page for page in PAGES if python_program(page) and name_of(page) not in RUN_ELSEWHERE]
 
 

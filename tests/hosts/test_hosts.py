@@ -120,7 +120,7 @@ def test_losing_the_service_is_our_failure_and_not_the_sandboxs(busybox_image):
 
 
 def test_the_job_recipe_in_the_docs_keeps_the_store_out_of_the_home(unprivileged):
-    page = (support.ROOT / "docs/troubleshooting.md").read_text()
+    page = (support.ROOT / "docs/guides/troubleshooting.md").read_text()
     (recipe,) = re.findall(r"```sh\n(.*?)```", page, re.DOTALL)
     home, disk = unprivileged.mkdtemp(), unprivileged.mkdtemp()
     job = f'{recipe}\npodman load --quiet --input "$0" && "$@"'

@@ -1,6 +1,6 @@
 """Every way in which the probe can tell a sandbox from Docker's container.
 
-To write the table in the docs: python -m tests.vm.oracle.differences docs/moving-from-docker.md
+To write the table in the docs: python -m tests.vm.oracle.differences docs/limitations.md
 """
 
 import re

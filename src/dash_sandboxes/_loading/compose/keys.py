@@ -1,7 +1,7 @@
 """Every key of the Compose specification, and what becomes of it.
 
 To honour another key, give `Service` (or its sibling) a field and change the key's row here to
-`copied(...)`. Then run `python -m tests.compose.key_reference docs/compose-keys.md`.
+`copied(...)`. Then run `python -m tests.compose.key_reference docs/reference/compose-keys.md`.
 """
 
 from . import allowing, conventions, forms, privileges
@@ -378,8 +378,8 @@ SERVICE = Record(
         "user": copied(text),
         "userns_mode": copied(text),
         "uts": copied(privileges.namespace("host", "private")),
-        "volumes": honoured(Items(MOUNT), "Within [the mount policy](#inspects-rules)."),
-        "volumes_from": copied(TEXTS, "Within [the mount policy](#inspects-rules)."),
+        "volumes": honoured(Items(MOUNT), "Within [the mount policy](#the-mount-policy)."),
+        "volumes_from": copied(TEXTS, "Within [the mount policy](#the-mount-policy)."),
         "working_dir": copied(matching(r"|/.*", "an absolute path", "Begin it with '/'.")),
         "x-default": honoured(conventions.extension_flag, "Makes this the default service."),
         "x-local": honoured(conventions.extension_flag, "The image is never pulled."),
@@ -426,12 +426,14 @@ NETWORK = Record(
 VOLUME = Record(
     {
         "driver": refused("Volume plugins are not used.", unless=("local",)),
-        "driver_opts": copied(forms.volume_options, "Within [the mount policy](#inspects-rules)."),
-        "external": honoured(forms.external, "Within [the mount policy](#inspects-rules)."),
+        "driver_opts": copied(
+            forms.volume_options, "Within [the mount policy](#the-mount-policy)."
+        ),
+        "external": honoured(forms.external, "Within [the mount policy](#the-mount-policy)."),
         "labels": copied(LABELS),
         "name": honoured(
             text,
-            "Within [the mount policy](#inspects-rules). Samples that run at the same time share "
+            "Within [the mount policy](#the-mount-policy). Samples that run at the same time share "
             "it. The last of them removes it, unless you made it.",
         ),
     }
@@ -464,7 +466,7 @@ INSPECT_SETTINGS = Record(
             conventions.project_prefix, "Replaces `inspect-<task>` in names."
         ),
         "unsafe_allow_writable_host_mounts": honoured(
-            conventions.literal_boolean, "Lifts [the mount policy](#inspects-rules)."
+            conventions.literal_boolean, "Lifts [the mount policy](#the-mount-policy)."
         ),
     }
 )
@@ -472,7 +474,7 @@ INSPECT_SETTINGS = Record(
 KUBERNETES_SETTINGS = Record(
     {
         "allow_domains": honoured(
-            Items(allowing.entry, or_one=True), "The [allow-list](networks.md#allow-lists)."
+            Items(allowing.entry, or_one=True), "The [allow-list](../guides/network.md)."
         ),
         "allow_entities": honoured(
             Items(text, or_one=True), "`world` or `all` lifts the list. Others give a warning."
