@@ -165,6 +165,9 @@ def machine(host: Host) -> Check:
     return Check("machine", "warn", detail, fix)
 
 
+_NOT_ONLINE = "only sandboxes that are offline or have an allow-list start."
+
+
 def network_tools(host: Host) -> Check:
     name, facts = "network tools", host.info["host"]
     tools = [host.network_backend]
@@ -173,9 +176,9 @@ def network_tools(host: Host) -> Check:
         tools.append(helper)
         if not (facts.get(helper) or {}).get("executable"):
             fix = f"Install {'passt' if helper == 'pasta' else helper}."
-            return Check(name, "fail", f"Without {helper}, only offline sandboxes start.", fix)
+            return Check(name, "fail", f"Without {helper}, {_NOT_ONLINE}", fix)
         if not host.remote and not os.access("/dev/net/tun", os.R_OK | os.W_OK):
-            detail = "You cannot open /dev/net/tun, so only offline sandboxes start."
+            detail = f"You cannot open /dev/net/tun, so {_NOT_ONLINE}"
             return Check(name, "fail", detail, TUN_FIX)
     pair = {each: Service(name=each, networks={"default": Attachment()}) for each in ("a", "b")}
     try:

@@ -17,7 +17,10 @@ NEEDS_A_LOGIN = (
     "/run/user, which is gone. Run `loginctl enable-linger` on this machine, or give the job a "
     "store of its own, as the manual's Troubleshooting page shows."
 )
-TUN_FIX = "Ask an administrator for `modprobe tun` and `chmod 666 /dev/net/tun`."
+TUN_FIX = (
+    "Ask an administrator for `modprobe tun` and `chmod 666 /dev/net/tun`. Or give the task an "
+    "allow-list, as with DASH_SANDBOXES_ALLOW_HOSTS, which needs no such device."
+)
 _KILLED = range(128 + 1, 128 + 65)
 # What is said when the runtime's new process is killed inside, before it has become our guest.
 _KILLED_AS_IT_JOINED = re.compile(
