@@ -4,6 +4,7 @@ import contextlib
 import mmap
 
 from .._model.engine import Stats
+from .._model.linux import stat_fields
 from .._model.session import Session
 
 _TICKS_PER_SECOND = 100
@@ -17,8 +18,7 @@ async def usage_of(session: Session) -> Stats:
             continue
         with contextlib.suppress(FileNotFoundError, ProcessLookupError):  # it has just ended
             stat = await session.read_file(f"/proc/{entry.name}/stat", user=None, limit=4096)
-            # The fields after the name, which may hold anything. See proc_pid_stat(5).
-            fields = stat.rpartition(b")")[2].split()
+            fields = stat_fields(stat.decode(errors="replace"))
             ticks += sum(map(int, fields[11:15]))  # its own, and its ended children's
             threads += int(fields[17])
             pages += int(fields[21])

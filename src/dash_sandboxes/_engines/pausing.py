@@ -11,6 +11,7 @@ from collections.abc import AsyncIterator, Iterable
 from pathlib import Path
 from typing import Protocol
 
+from .._model.linux import stat_fields
 from .._runtime.logs import warn_once
 from .._runtime.tasks import shielded
 from .worker.libc import call_libc
@@ -95,4 +96,4 @@ def _moving(proc: Path) -> dict[int, int]:
 
 
 def _status(task: Path) -> list[str]:
-    return (task / "stat").read_text(errors="replace").rpartition(")")[2].split()
+    return stat_fields((task / "stat").read_text(errors="replace"))

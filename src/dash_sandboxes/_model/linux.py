@@ -1,4 +1,4 @@
-"""Linux's names for capabilities and architectures."""
+"""Linux's conventions: capabilities, architectures, and how a process is described."""
 
 
 def _names(text: str) -> frozenset[str]:
@@ -35,3 +35,13 @@ def image_architecture(platform: str) -> str:
 
 def kernel_architecture(name: str) -> str:
     return next((kernel for kernel, image in _IMAGE_ARCHITECTURES.items() if image == name), name)
+
+
+def stat_fields(stat: str) -> list[str]:
+    """Those of /proc/PID/stat after the name, which may hold anything. See proc_pid_stat(5)."""
+    return stat.rpartition(")")[2].split()
+
+
+def shell_code(returncode: int) -> int:
+    """As a shell gives it, where Python gives -N for signal N."""
+    return returncode if returncode >= 0 else 128 - returncode

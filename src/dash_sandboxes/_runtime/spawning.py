@@ -17,6 +17,7 @@ from concurrent.futures import Future
 from typing import Any
 
 from .._errors import host_errors
+from .._model.linux import shell_code
 from .loop import Threads, forbid_blocking
 from .once import per_process
 
@@ -47,7 +48,7 @@ def run_in_foreground(argv: Sequence[str]) -> int:
             code = subprocess.run(argv, stdin=stdin, check=False).returncode
     finally:
         signal.signal(signal.SIGINT, previous)
-    return code if code >= 0 else 128 - code
+    return shell_code(code)
 
 
 def socket_pair(kind: int = socket.SOCK_STREAM) -> tuple[socket.socket, socket.socket]:

@@ -15,6 +15,7 @@ import psutil
 from ..._errors import EngineError, StartupError, host_errors
 from ..._model.engine import Access, ContainerState, Stats, Stream
 from ..._model.evidence import Inside, Machine
+from ..._model.linux import shell_code
 from ..._model.plan import ContainerSpec, is_root
 from ..._runtime.logs import logger, not_enforced
 from ..._runtime.paths import end_of_log
@@ -239,8 +240,7 @@ class Instance:
 
     async def wait(self) -> int:
         if self._main:
-            code = (await self._main.result()).returncode
-            return code if code >= 0 else 128 - code
+            return shell_code((await self._main.result()).returncode)
         while self.init and is_running(self.init):
             await asyncio.sleep(0.5)
         return KILLED

@@ -13,6 +13,7 @@ from ..._errors import SandboxError, StartupError, UnknownUserError, ended_by_ho
 from ..._model.engine import Access, ContainerState, Stats, Stream
 from ..._model.evidence import Inside, Machine
 from ..._model.images import Snapshot
+from ..._model.linux import shell_code
 from ..._runtime.logs import logger
 from ..._runtime.redact import printable_lines, redact
 from ..._runtime.spawning import socket_pair
@@ -118,7 +119,7 @@ class OciContainer:
 
     async def _watch(self) -> ContainerState:
         status = await self._monitor.call("wait", self.folder)
-        code = KILLED if status is None else status if status >= 0 else 128 - status
+        code = KILLED if status is None else shell_code(status)
         ran_out = self._has_run_out_of_memory()
         # Nothing inside can kill PID 1, and ours exits as if killed only when the host ends it.
         was_killed = status == -signal.SIGKILL or (

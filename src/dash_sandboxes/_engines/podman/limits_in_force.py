@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from ..._errors import EngineError
+from ..._model.linux import stat_fields
 from ..._model.project import Limits
 from ..._runtime.logs import not_enforced
 from ..._runtime.once import Once
@@ -59,7 +60,7 @@ async def _pid_of(host: Host, container_id: str) -> int:
 def _missing_here(container_id: str, pid: int, asked: Mapping[str, object]) -> list[str]:
     missing = not_in_cgroup(read_if_there(f"/proc/{pid}/cgroup"), container_id, asked, CGROUPS)
     # A set-up job may have ended already, and its cgroup with it.
-    status = read_if_there(f"/proc/{pid}/stat").rpartition(")")[2].split()
+    status = stat_fields(read_if_there(f"/proc/{pid}/stat"))
     return missing if status and not int(status[6]) & _PF_EXITING else []
 
 

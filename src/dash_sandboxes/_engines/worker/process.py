@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..._errors import host_errors
+from ..._model.linux import stat_fields
 from ..._runtime import reaper
 from ..._runtime.once import Once, per_process
 from ..._runtime.paths import end_of_log, read_if_there
@@ -70,5 +71,5 @@ async def _start(launcher: Launcher) -> Worker:
 
 def is_at_work(pid: int) -> bool:
     """Of a helper. A dying process lets go of its memory before it closes any socket."""
-    fields = read_if_there(f"/proc/{pid}/stat").rpartition(")")[2].split()
+    fields = stat_fields(read_if_there(f"/proc/{pid}/stat"))
     return len(fields) > 20 and fields[0] not in "TZX" and fields[20] != "0"

@@ -12,6 +12,7 @@ import sys
 from pathlib import Path
 from typing import Literal
 
+from ..._model.linux import stat_fields
 from ..paths import read_if_there
 
 Liveness = Literal["alive", "dead", "unknown"]
@@ -58,7 +59,7 @@ def started_at(pid: int) -> int | None:
     """A number that differs between processes that had the same pid; None once it has exited."""
     if sys.platform == "linux":
         # Ticks since boot. psutil gives wall time, which moves when the clock is set.
-        fields = read_if_there(f"/proc/{pid}/stat").rpartition(")")[2].split()
+        fields = stat_fields(read_if_there(f"/proc/{pid}/stat"))
         # A process whose first thread has left shows as a zombie while the others run.
         if not fields or (fields[0] in "ZX" and int(fields[17]) <= 1):
             return None
