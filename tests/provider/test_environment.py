@@ -6,7 +6,7 @@ import inspect
 
 import anyio
 import pytest
-from inspect_ai._util.error import PrerequisiteError
+from inspect_ai._util.error import PrerequisiteError, exception_hook
 from inspect_ai.model._call_tools import tool_call_error
 from inspect_ai.util import (
     ComposeConfig,
@@ -136,11 +136,13 @@ async def test_with_no_config_the_current_folder_is_searched(busybox_image, tmp_
         assert (await made["default"].exec(["sh", "-c", "echo $FOUND"])).stdout == "yes\n"
 
 
-async def test_a_bad_config_fails_before_any_sample(private_network, no_leftovers):
+async def test_a_bad_config_fails_before_any_sample(private_network, no_leftovers, capsys):
     config = "[red]/missing.yaml"
     with pytest.raises(PrerequisiteError) as caught:
         await PodmanSandboxEnvironment.task_init("startup", config)
-    assert config.replace("[", "\\[") in caught.value.message
+    assert config in str(caught.value)  # what a task's panel shows
+    exception_hook()(caught.type, caught.value, caught.tb)
+    assert config in capsys.readouterr().out.replace("\n", "")
 
 
 async def test_a_dockerfile_that_is_refused_fails_before_any_sample(private_network, tmp_path):

@@ -7,8 +7,9 @@ from inspect_ai.util import SandboxEnvironment, SandboxEnvironmentConfigType
 
 from .._errors import ConfigError
 from .._model.configs import BridgeConfig
+from . import display
+from .brief import as_prerequisite, briefly
 from .environments import Environment, this_run
-from .failures import as_prerequisite
 
 
 class BridgeSandboxEnvironment(Environment):
@@ -30,8 +31,9 @@ class BridgeSandboxEnvironment(Environment):
     ) -> dict[str, SandboxEnvironment]:
         from .._library.borrowed import BridgedSandbox
 
-        settings, pool = _as_config(config), await this_run().pool("bridge", "bridge", None)
-        return await cls._start_sample(pool, lambda: BridgedSandbox(settings, metadata))
+        with briefly():
+            settings, pool = _as_config(config), await this_run().pool("bridge", "bridge", None)
+            return await cls._start_sample(pool, lambda: BridgedSandbox(settings, metadata))
 
     @classmethod
     async def task_cleanup(
@@ -51,9 +53,9 @@ class BridgeSandboxEnvironment(Environment):
             paths = [binding_path(folder, id)] if id else sorted(folder.glob("*.json"))
             removed = [path for path in paths if remove_if_stale(path)]
         for path in removed:
-            print(f"Removed {str(path)!r}")
+            display.say(f"Removed {str(path)!r}")
         if not removed:
-            print("No binding was left by a dead dash-sandboxes server.")
+            display.say("No binding was left by a dead dash-sandboxes server.")
 
 
 def _as_config(config: SandboxEnvironmentConfigType | None) -> BridgeConfig:

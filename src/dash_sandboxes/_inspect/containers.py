@@ -16,8 +16,8 @@ from .._loading.file_names import CONFIG_FILES
 from .._model.configs import ContainerConfig
 from .._runtime.loop import call
 from . import display
+from .brief import also_as_prerequisite, as_prerequisite, briefly
 from .environments import Environment, this_run
-from .failures import as_prerequisite
 from .names import name_to_write, registered_name
 from .private_names import ask, can_share_limit, cpu_count, keeps_sandboxes, limits_sample
 from .replaced_config import warn_if_task_config_is_replaced
@@ -36,7 +36,8 @@ class ContainerEnvironment(Environment):
     @classmethod
     def config_files(cls) -> list[str]:
         # No other call comes while Inspect still has both the task's config and the one it found.
-        warn_if_task_config_is_replaced(name_to_write(cls._name()))
+        with also_as_prerequisite():
+            warn_if_task_config_is_replaced(name_to_write(cls._name()))
         return list(CONFIG_FILES)
 
     @classmethod
@@ -100,18 +101,21 @@ class ContainerEnvironment(Environment):
         from .._loading.resolve import resolve
         from .._model.engine import Identity
 
-        resolved = resolve(cls._source(config), cls.config_type, metadata)
-        sample = ask("sample_active")
-        identity = Identity(
-            name=unique_name(resolved.project.name_prefix or f"inspect-{task_name[:12]}"),
-            task=task_name,
-            sample=str(metadata.get("__sample_id__", "")),
-            epoch=str(sample.epoch) if sample else "",
-            keep=keeps_sandboxes(),
-        )
-        pool = await cls._own_pool()
-        queue = await this_run().queue(cls.config_type.provider, config)
-        started = await cls._start_sample(pool, lambda: DeployedSandbox(resolved, identity, queue))
+        with briefly():
+            resolved = resolve(cls._source(config), cls.config_type, metadata)
+            sample = ask("sample_active")
+            identity = Identity(
+                name=unique_name(resolved.project.name_prefix or f"inspect-{task_name[:12]}"),
+                task=task_name,
+                sample=str(metadata.get("__sample_id__", "")),
+                epoch=str(sample.epoch) if sample else "",
+                keep=keeps_sandboxes(),
+            )
+            pool = await cls._own_pool()
+            queue = await this_run().queue(cls.config_type.provider, config)
+            started = await cls._start_sample(
+                pool, lambda: DeployedSandbox(resolved, identity, queue)
+            )
         running = started[resolved.project.default].as_type(cls)._running
         if isinstance(running, DeployedSandbox):  # its metadata may have decided this
             this_run().say_network_once(running.planned)

@@ -18,10 +18,11 @@ from inspect_ai.util import (
     SandboxUserUnsupportedError,
 )
 
-from .._errors import OutputLimitError
+from .._errors import EngineError, OutputLimitError
 from .._model.arguments import sandbox_path
 from .._model.record import EVENT_SOURCE, as_stored
 from .._runtime.loop import call, clean_up
+from .brief import briefly
 from .failures import as_inspect_expects
 
 if TYPE_CHECKING:
@@ -75,11 +76,8 @@ class Environment(SandboxEnvironment):
         ours = [each.as_type(cls) for each in environments.values()]
         for running, pool in {each._running: each._pool for each in ours}.items():
             if pool:
-                try:
-                    if record := await clean_up(running.record_for_log()):
-                        transcript().info(as_stored(record), source=EVENT_SOURCE)
-                finally:
-                    await clean_up(pool.release(running))
+                with briefly():
+                    await _release(running, pool)
 
     async def exec(
         self,
@@ -144,21 +142,32 @@ class Environment(SandboxEnvironment):
 
     async def set_allowed_hosts(self, hosts: Sequence[str]) -> None:
         """Replace the sample's allow-list, and end the connections that it forbids."""
-        await (await self._started()).set_allowed_hosts(hosts)
+        with briefly(EngineError):
+            await (await self._started()).set_allowed_hosts(hosts)
 
     async def record(self) -> SandboxRecord:
         """What the sample's services have used, reached and been refused."""
-        return await (await self._started()).record()
+        with briefly(EngineError):
+            return await (await self._started()).record()
 
     async def changes(self) -> list[Change]:
         """Where this service's files and volumes differ from its image, as the host sees them."""
-        return await (await self._started()).changes()
+        with briefly(EngineError):
+            return await (await self._started()).changes()
 
     def default_polling_interval(self) -> float:
         return 0.2
 
     async def _started(self) -> Sandbox:
         return self._box
+
+
+async def _release(running: RunningSandbox, pool: Pool) -> None:
+    try:
+        if record := await clean_up(running.record_for_log()):
+            transcript().info(as_stored(record), source=EVENT_SOURCE)
+    finally:
+        await clean_up(pool.release(running))
 
 
 def _named(user: str | None) -> str | None:

@@ -1,4 +1,4 @@
-"""Our errors as Inspect must see them: shown to the model, or failing the sample or the run."""
+"""Our errors as Inspect must see them: shown to the model, or failing the sample."""
 
 import contextlib
 import errno
@@ -11,17 +11,15 @@ from inspect_ai.util import (
     SandboxUnavailableError,
     SandboxUserUnsupportedError,
 )
-from rich.markup import escape
 
 from .._errors import (
     CommandTimeoutError,
     EngineError,
     OutputLimitError,
-    SandboxError,
     SandboxLostError,
     UnknownUserError,
 )
-from .private_names import ask
+from .brief import briefly
 
 # The storage under the sandbox has failed, which nothing inside it can bring about.
 _HOST_ERRNOS = (errno.EIO, errno.ESTALE, errno.ENOTCONN)
@@ -37,7 +35,13 @@ class SandboxTextError(UnicodeEncodeError, SandboxUnavailableError):
 
 @contextlib.contextmanager
 def as_inspect_expects() -> Iterator[None]:
-    """What it lets through as ours fails the sample."""
+    """What it lets through as ours fails the sample. Only a caller's mistake needs its frames."""
+    with briefly(EngineError), _translated():
+        yield
+
+
+@contextlib.contextmanager
+def _translated() -> Iterator[None]:
     try:
         yield
     except CommandTimeoutError as error:
@@ -60,12 +64,3 @@ def as_inspect_expects() -> Iterator[None]:
         kinds = {errno.ENOTDIR: FileNotFoundError, errno.EROFS: PermissionError}
         kind = kinds.get(error.errno or 0, SandboxFileError)
         raise kind(error.errno, error.strerror, error.filename) from None
-
-
-@contextlib.contextmanager
-def as_prerequisite() -> Iterator[None]:
-    """Inspect prints such an error without a traceback, or with only its own part of one."""
-    try:
-        yield
-    except (SandboxError, OSError) as error:
-        raise ask("PrerequisiteError", escape(str(error))) or EngineError(str(error)) from None

@@ -3,12 +3,12 @@
 from inspect_ai.util import registry_info
 
 from .._runtime.logs import warn_once
-from .private_names import first_provider_named
+from .private_names import first_provider_named, unqualified
 
 
 def registered_name(provider: type, otherwise: str) -> str:
     try:
-        return registry_info(provider).name.rpartition("/")[2]
+        return unqualified(registry_info(provider).name)
     except ValueError:  # it was imported and called, and Inspect has not loaded its plugins
         return otherwise
 

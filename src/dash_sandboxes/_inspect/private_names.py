@@ -53,6 +53,11 @@ def ask(name: str, *args: object) -> Any:
     return function and function(*args)
 
 
+def unqualified(name: str) -> str:
+    """Inspect may put the package before a provider's name."""
+    return name.rpartition("/")[2]
+
+
 def cpu_count() -> int:
     return ask("effective_cpu_count") or os.cpu_count() or 1
 
@@ -71,7 +76,7 @@ async def share_limit(provider: str, limit: Any) -> Any:
     If one is there already, such as the user's `max_sandboxes`, give that instead.
     """
     for name, semaphore in ask("sandbox_limiters").items():
-        if name.rpartition("/")[2] == provider:
+        if unqualified(name) == provider:
             return getattr(semaphore, "_limiter", None)
     key = f"sandboxes/{provider}"
     create = find("get_or_create_semaphore")
@@ -85,7 +90,7 @@ def first_provider_named(name: str) -> Any:
     """The one that Inspect prefers, or None."""
 
     def matches(info: Any) -> bool:
-        return bool(info.type == "sandboxenv" and info.name.rpartition("/")[2] == name)
+        return bool(info.type == "sandboxenv" and unqualified(info.name) == name)
 
     return next(iter(ask("registry_find", matches) or ()), None)
 

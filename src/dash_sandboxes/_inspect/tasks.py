@@ -13,7 +13,7 @@ from .._engines import ENGINES
 from .._errors import ConfigError, SandboxError, UnsupportedError
 from .._loading.resolve import Resolved
 from .._model.configs import config_type_of
-from .private_names import ask, can_load_tasks, find
+from .private_names import ask, can_load_tasks, find, unqualified
 from .samples import Coming, sandboxes_of
 
 _PODMAN = "dash-podman"
@@ -66,7 +66,7 @@ def _load(spec: str, arguments: Sequence[str]) -> list[Task]:
 
 def _types_in(task: Task) -> list[str]:
     specs = filter(None, (task.sandbox, *(sample.sandbox for sample in task.dataset)))
-    return [spec.type.rpartition("/")[2] for spec in specs]
+    return [unqualified(spec.type) for spec in specs]
 
 
 def _engine_of(task: Task) -> str:
