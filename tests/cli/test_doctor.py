@@ -285,3 +285,17 @@ def test_apparmor_keeps_a_podman_with_no_profile_from_user_namespaces(monkeypatc
     assert obstacles.user_namespaces() is None
     monkeypatch.setattr(shutil, "which", lambda _: "/opt/conda/bin/podman")
     assert "no AppArmor profile lets /opt/conda/bin/podman" in obstacles.user_namespaces().detail
+
+
+def test_the_checks_that_a_failure_prevents_share_one_fix():
+    printed = cli("doctor", env={"PATH": "/nonexistent"}, check=False).stdout
+    assert printed.count("Not tried.") == len(checks.NAMES) + len(trials.NAMES) - 1
+    assert printed.count("See `podman` above") == 1
+
+
+@pytest.mark.parametrize("provider", ["podman", "oci"])
+def test_a_cache_that_cannot_be_made_is_a_failed_check(provider, private_network):
+    env = {"XDG_CACHE_HOME": "/proc/none"}
+    found = by_name(cli("doctor", "--json", "--provider", provider, env=env, check=False))
+    failed = [check["fix"] for check in found.values() if check["status"] == "fail"]
+    assert "Set XDG_CACHE_HOME" in failed[0]

@@ -49,7 +49,11 @@ def command(provider: str, image: str | None, as_json: bool) -> None:
         if not as_json:
             _print(check)
 
-    asyncio.run(_examine(provider, image, report))
+    untried = asyncio.run(_examine(provider, image, report))
+    checks += untried
+    if not as_json:
+        for check in untried:  # all have one fix, which would bury the failure
+            _print(check if check is untried[-1] else dataclasses.replace(check, fix=None))
     passed = not any(check.status == "fail" for check in checks)
     if as_json:
         described = [dataclasses.asdict(check) for check in checks]
@@ -57,7 +61,10 @@ def command(provider: str, image: str | None, as_json: bool) -> None:
     raise SystemExit(0 if passed else 1)
 
 
-async def _examine(provider: str, image: str | None, report: Callable[[Check], None]) -> None:
+async def _examine(
+    provider: str, image: str | None, report: Callable[[Check], None]
+) -> list[Check]:
+    """Report each check as it is made, and give those that were not."""
     from .._runtime.loop import call
 
     if provider == "bridge":
@@ -70,7 +77,11 @@ async def _examine(provider: str, image: str | None, report: Callable[[Check], N
         made.append(check)
         report(check)
 
-    for check in await call(module.run_checks()):
+    try:
+        found = await call(module.run_checks())
+    except SandboxError as error:  # one that no single check owns, such as an unwritable cache
+        found = [Check.failed("host", error, "Put that right, then run this again.")]
+    for check in found:
         record(check)
     if provider == "podman":
         from .trials import NAMES
@@ -78,8 +89,7 @@ async def _examine(provider: str, image: str | None, report: Callable[[Check], N
         names += NAMES
         if made[0].status != "fail":
             await _try_podman(image, record)
-    for check in not_made(names, made):
-        report(check)
+    return not_made(names, made)
 
 
 async def _try_podman(image: str | None, report: Callable[[Check], None]) -> None:
