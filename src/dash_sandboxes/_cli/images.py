@@ -66,14 +66,14 @@ def list_images(provider: str | None, as_json: bool, **wanted: Sequence[str]) ->
     if any(wanted.values()):
         return _list_needed(_sandboxes(provider, **wanted), as_json)
     budget, found = limit(), call_sync(our_images([provider] if provider else []))
-    counted = _size_of([each for each in found if each.image.origin != "imported"])
+    used = _size_of([each for each in found if each.image.origin != "imported"])
     if as_json:
         rows = list(map(_describe, found))
-        print_json(FORMAT_VERSION, images=rows, counted_bytes=counted, budget_bytes=budget)
+        print_json(FORMAT_VERSION, images=rows, counted_bytes=used, budget_bytes=budget)
     elif found:
         print_table(("IMAGE", "STORE", "ORIGIN", "SIZE", "LAST USED"), map(_row, found))
         of_budget = "with no budget" if budget is None else f"of a budget of {size_text(budget)}"
-        click.echo(f"Those that can be fetched again take {size_text(counted)}, {of_budget}.")
+        click.echo(f"Those that can be fetched again take {size_text(used)}, {of_budget}.")
     else:
         click.echo("dash-sandboxes has fetched no image.")
 

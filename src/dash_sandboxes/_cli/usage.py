@@ -106,8 +106,8 @@ def _problems(usage: Usage) -> Iterator[str]:
         yield f"Left out {_count(damaged, 'damaged record')}."
     for log in usage.logs:
         if log.error:
-            counted = f" Counted {_count(log.samples, 'sample')} of it." if log.samples else ""
-            yield f"{log.path} {log.error}.{counted}"
+            part = f" Counted {_count(log.samples, 'sample')} of it." if log.samples else ""
+            yield f"{log.path} {log.error}.{part}"
 
 
 def _print(usage: Usage) -> None:
