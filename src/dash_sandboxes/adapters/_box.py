@@ -85,7 +85,11 @@ class HarnessBox:
         return Outcome(result.returncode, result.stdout, result.stderr)
 
     async def upload(self, local: Path | str, remote: str) -> None:
-        """A folder's contents go into `remote`. So does a file, if `remote` is a folder."""
+        """A folder's contents go into `remote`. So does a file, if `remote` is a folder.
+
+        An existing file is overwritten in place, so it keeps its owner. Writing over a pipe or a
+        running program raises `OSError`.
+        """
         local, remote = Path(local), from_root(remote)
         if local.is_file() and (remote.endswith("/") or await self._is_folder(remote)):
             remote = posixpath.join(remote, local.name)

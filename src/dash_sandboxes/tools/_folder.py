@@ -64,7 +64,10 @@ class Folder:
             raise Refusal("not_text", f"{quoted(path)} is not UTF-8 text.") from None
 
     async def write(self, path: str, data: bytes) -> None:
-        """Write a file and its parents, or leave all as it was."""
+        """Write a file and its parents, or leave all as it was.
+
+        If the sandbox is lost meanwhile, the write may have happened, or left a `.dash-draft-*`.
+        """
         with _naming(path):
             async with self.writing:
                 target = await self._locate(path)

@@ -26,7 +26,7 @@ class SandboxToolPolicy(BaseModel):
         allowed_commands: What `argv[0]` may be, compared exactly.
         max_output_bytes: The largest file or Lua value in a reply, and the tail kept of a stream.
         max_environments: The most environments that may run at once.
-        max_snapshots: The most snapshots that may be asked for. Those made by a stop are free.
+        max_snapshots: The most snapshots that may be asked for. Stops and forks do not count.
         max_detached: The most detached commands that may run at once in one environment.
         memory_mb: MiB of memory for each container whose config sets no limit; None for no limit.
         lua_system_access: Whether Lua code gets `io`, `os`, `require` and `debug` in full, and

@@ -33,6 +33,11 @@ class SandboxToolCore:
     Nothing starts until a call needs it. Leaving a `with` or `async with` block removes all
     containers and snapshots, as do `close` and the end of the process. `root` and the ledger stay.
 
+    A host folder is mounted at the config's working directory, or else at /workspace, and is
+    relabelled on SELinux hosts. Calls there run as root, whatever the image's USER, unless the
+    config names a user. In a running sandbox, calls run as that sandbox's user, and if its working
+    directory is "/", the file tools reach the whole container.
+
     Args:
         root: The workspace: a folder on the host, made if missing, and mounted into the sandbox.
             Or a running sandbox, for its working directory. That stays its owner's to stop, needs
@@ -120,7 +125,11 @@ class SandboxToolCore:
         return record.reply
 
     async def call_async(self, name: str, args: Mapping[str, Any] | None = None) -> dict[str, Any]:
-        """`call`, for asyncio or trio. Cancelling it ends the command, and is recorded."""
+        """`call`, for asyncio or trio. Cancelling it ends the command, and is recorded.
+
+        A call that is cancelled while it waits for the ledger's lock to begin has run nothing, and
+        has no line.
+        """
         await self._ledger.catch_up_async()
         try:
             with self._recorded(name, args) as (record, args):

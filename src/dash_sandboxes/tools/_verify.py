@@ -120,7 +120,11 @@ def read_ledger(
 
 
 def verify_ledger(path: str | os.PathLike[str], *, head: str | None = None) -> LedgerSummary:
-    """Check a ledger as `read_ledger` does, and summarise it. A fault is reported, not raised."""
+    """Check a ledger as `read_ledger` does, and summarise it. A fault is reported, not raised.
+
+    The chain is not signed. It shows neither who wrote it, nor that the writer's clock was right,
+    nor what a command did, nor what the host changed in the workspace.
+    """
     reader = _Reader(path, head)
     tools: collections.Counter[str] = collections.Counter()
     errors: collections.Counter[str] = collections.Counter()

@@ -26,7 +26,11 @@ _DEFAULT_DOCKERFILE = "FROM python:3.12-slim\nRUN pip install ipykernel\n"
 
 
 class PodmanNotebookSandbox(PodmanSandbox):
-    """Stands in for `DockerNotebookSandbox`. Any image with `python3` will do."""
+    """Stands in for `DockerNotebookSandbox`. Any image with `python3` will do.
+
+    The kernel is a process in the sandbox, so the config's `host`, `port` and `token` have no
+    effect. A cell keeps the last 10 MiB of its output.
+    """
 
     _config_type = DockerNotebookConfig
     _kernel: Kernel

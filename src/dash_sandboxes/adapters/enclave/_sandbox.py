@@ -25,7 +25,11 @@ from ._config import resolve_config
 
 
 class PodmanSandbox(EnclaveSandbox):
-    """Stands in for ms-enclave's `DockerSandbox`, and takes its config."""
+    """Stands in for ms-enclave's `DockerSandbox`, and takes its config.
+
+    `pull_progress` and `docker_executor_workers` have no effect. In place of `container_id`,
+    `metadata` has `dash_sandbox_id`, which is the sandbox's name in `dash-sandboxes ps`.
+    """
 
     _config_type: Any = DockerSandboxConfig
 
@@ -119,7 +123,11 @@ class PodmanSandbox(EnclaveSandbox):
         )
 
     async def put_archive(self, target_dir: str, data: bytes) -> bool:
-        """Unpack a tar archive into `target_dir`. The image needs no `tar`."""
+        """Unpack a tar archive into `target_dir`. The image needs no `tar`.
+
+        Files replace what was there, belong to root and have the current time. An archive with a
+        device file, or with `..` in a name, is refused.
+        """
         box = self._running()
         if not target_dir:
             raise ConfigError("target_dir must not be empty.")

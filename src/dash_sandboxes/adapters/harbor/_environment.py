@@ -26,7 +26,11 @@ _MAIN_SERVICE = Path(__file__).with_name("main-service.yaml")
 
 
 class PodmanEnvironment(BaseEnvironment):
-    """Runs a task's image, Dockerfile or compose file. It needs no Compose front end."""
+    """Runs a task's image, Dockerfile or compose file. It needs no Compose front end.
+
+    CPU and memory limits, `--mounts` and `--extra-docker-compose` are honoured. A log callback gets
+    a command's output only when the command ends.
+    """
 
     options_model = EnvironmentOptions  # so that Harbor refuses an unknown --ek
     _box: HarnessBox | None = None

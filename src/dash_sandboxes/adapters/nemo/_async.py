@@ -16,7 +16,11 @@ _BASH = ("/bin/bash", "-c")
 
 
 class AsyncPodmanSandbox(BaseSandbox):
-    """Stands in for NeMo's `DockerSandbox`, with its arguments and their defaults."""
+    """Stands in for NeMo's `DockerSandbox`, with its arguments and their defaults.
+
+    None lifts the limit on `memory` or `cpus`. Outside endpoints work with any `network`, even on
+    the host's loopback. A command that finds one down raises `EndpointError`.
+    """
 
     def __init__(
         self,

@@ -202,6 +202,7 @@ def _launch(command: Command) -> str:
     words = [f"{name}={value}" for name, value in check_variables(command.env).items()]
     if "=" in program:  # env would take it for a variable
         words += ["/bin/sh", "-c", 'exec "$0" "$@"']
+    # Only a path is checked. A program on PATH that is not executable gives the result 126.
     check = ""
     if "/" in program:
         name = quote(program)

@@ -161,7 +161,8 @@ class Shell:
         script = f'{make_folder(folder)} && dash_say owner "$(stat -c %u {quote(folder)})"'
         made = await self._store("make a scratch folder", folder, script)
         # Stella's server uploads as root and then sets the mode as the user. For any other user
-        # that fails, and its harness counts the failure as a fault of its own.
+        # that fails, and its harness counts the failure as a fault of its own. So such a user's
+        # data goes by one `exec` a piece, which is slower and adds lines to the harness's ledger.
         by_wire = self.client.binding.server == OUR_SERVER or made.said.get("owner") == "0"
         size, send = (wire.MAX_UPLOAD, self._write_part) if by_wire else (_MAX_PIECE, self._append)
         for name, data in files.items():

@@ -26,7 +26,11 @@ _XDG = {"CONFIG": ".config", "DATA": ".local/share", "STATE": ".local/state", "C
 
 @dataclass(frozen=True, kw_only=True)
 class Binding:
-    """Where a container is served: `socket` is on the host, and the other paths are inside."""
+    """Where a container is served: `socket` is on the host, and the other paths are inside.
+
+    `nonce` is the secret that each request carries. `home`, `temp_dir` and `path` are the
+    container's HOME, scratch folder and PATH, or "" if the file leaves them out.
+    """
 
     socket: str
     nonce: str = dataclasses.field(repr=False)
@@ -90,7 +94,12 @@ def fill_user_id(template: str | None, metadata: Mapping[str, object]) -> str:
 def load_binding(binding_dir: str | os.PathLike[str] | None, user_id: str) -> Binding:
     """Read and check `<binding_dir>/<user_id>.json`, without contacting its server.
 
-    A `binding_dir` of None stands for `STELLA_EVAL_BRIDGE_DIR`.
+    A `binding_dir` of None stands for `STELLA_EVAL_BRIDGE_DIR`. The binding is not claimed.
+
+    Raises:
+        NoBindingError: The file is missing.
+        InvalidBindingError: It is unreadable, is not JSON, or lacks a field.
+        ConfigError: No folder is named, or `user_id` is not a plain file name.
     """
     return read_binding(binding_path(binding_dir, user_id))
 

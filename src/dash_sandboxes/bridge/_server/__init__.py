@@ -19,8 +19,13 @@ class BridgeServer:
     """Serves a running `Sandbox` or `SyncSandbox` inside `async with`, or `with`.
 
     It publishes `<binding_dir>/<user_id>.json`; the folder defaults to `STELLA_EVAL_BRIDGE_DIR`.
-    Each call adds a line to `ledger`, by default `<user_id>.ledger.jsonl` in that folder. No
-    command may run past `budget` seconds from the start. The sandbox stays the caller's to stop.
+    Each call adds a line to `ledger`, by default `<user_id>.ledger.jsonl` in that folder. A
+    command is stopped `budget` seconds after the server's start, but always gets 1 s. The sandbox
+    stays the caller's to stop. For another compose service, pass `box.service(name)`.
+
+    The binding, the socket and a new ledger have mode 0600. A binding whose server is dead is
+    replaced, and a live one is a `BindingInUseError`. If a line could not be written to the ledger,
+    leaving the context raises `BridgeError`.
     """
 
     def __init__(

@@ -17,7 +17,11 @@ async def replace_file(session: Session, path: str, data: bytes, mode: int) -> N
 
 
 async def project_tree(session: Session, path: str, tree: Tree) -> None:
-    """Publish a tree where nothing is. Finding the same tree there is as good."""
+    """Publish a tree where nothing is. Finding the same tree there is as good.
+
+    Where folders cannot be renamed, as on Apptainer's overlay, files move in one by one, so a
+    running command can see part of the tree.
+    """
     if not await stat_if_there(session, path) and await _publish(session, path, tree):
         return
     if not await _holds(session, path, tree):

@@ -80,7 +80,8 @@ async def create_project(context: Context, args: Project) -> Reply:
 async def put(context: Context, args: Put) -> Reply:
     """Write a text file in an environment, replacing any that is there. Parent folders are made."""
     data = _allowed_write(context, args.path, args.content)
-    # In an image's layer, ".wh.NAME" means that NAME was deleted.
+    # In an image's layer, ".wh.NAME" means that NAME was deleted. A command can still make such a
+    # name, which spoils the snapshot.
     if any(part.startswith(".wh.") for part in PurePosixPath(args.path).parts):
         raise Refusal("invalid_arguments", "No name may start with '.wh.': snapshots reserve it.")
     with context.environments.use(args.name) as environment:

@@ -33,6 +33,9 @@ def build_sdk_inventory(
 ) -> dict[str, Any]:
     """List what the host and the image have installed, write it as JSON, and return it.
 
+    `host` has `platform`, `python`, the versions of `packages` and the paths of `programs`. `image`
+    has the version lines of its `programs`.
+
     Whatever is not installed has None. If the image cannot be started, `image` has an `error`.
 
     Args:
