@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +15,7 @@ from .._loading.file_names import config_in, is_dockerfile
 from .._model.reach import describe
 from .._runtime.logs import is_strict
 from .._runtime.redact import printable
-from .output import counted, json_option, metadata_option, print_json
+from .output import counted, json_option, metadata_option, no_config_in, print_json
 
 if TYPE_CHECKING:
     from .._loading.compose import Examination
@@ -54,8 +55,15 @@ def command(
 
 def _check(path: Path, metadata: dict[str, str] | None) -> Examination:
     from .._loading.checking import check_compose_file, check_dockerfile
+    from .._loading.compose import Examination
+    from .._loading.compose.inputs import Inputs
+    from .._loading.nodes import Node, Report
     from .._loading.resolve import resolve
 
+    if os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises for a name that is too long)
+        error, report = no_config_in(path), Report()
+        report.error(Node(None), error.problem, str(error.remedy))
+        return Examination(None, report, Inputs())
     if is_dockerfile(path):
         return check_dockerfile(path, lambda file: resolve(file).project)
     return check_compose_file(path, metadata)

@@ -2,10 +2,13 @@
 
 import json
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 import click
 
 from .._engines import ENGINES
+from .._errors import ConfigError
+from .._loading.file_names import CONFIG_FILES
 from .._runtime.redact import printable
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
@@ -38,6 +41,13 @@ metadata_option = click.option(
     callback=_as_metadata,
     help="A sample's metadata, for SAMPLE_METADATA_* variables. Repeat it for each key.",
 )
+
+
+def no_config_in(folder: str | Path) -> ConfigError:
+    return ConfigError(
+        f"The folder {folder} has none of {', '.join(CONFIG_FILES)}.",
+        remedy="Name the file, or the folder that holds it.",
+    )
 
 
 def counted(number: int, noun: str, *, grouped: bool = False) -> str:

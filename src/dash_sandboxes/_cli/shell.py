@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING
 
 import click
 
-from .._errors import ConfigError, NotRunningError, StartupError
-from .._loading.file_names import CONFIG_FILES, config_in
+from .._errors import NotRunningError, StartupError
+from .._loading.file_names import config_in
 from .._model.inventory import ListedSandbox, Resource
 from .._runtime.redact import printable, printable_lines
-from .output import metadata_option, providers_option
+from .output import metadata_option, no_config_in, providers_option
 
 if TYPE_CHECKING:
     from .._core.debugging import KeptIfFailed
@@ -91,10 +91,7 @@ def _resolve(new: str, provider: str, metadata: dict[str, str] | None) -> Resolv
                 printable(f"Taking {new} as an image. For the folder, write {new}/"), err=True
             )
         elif is_path and not config_type.takes_image_paths:
-            raise ConfigError(
-                f"The folder {new} has none of {', '.join(CONFIG_FILES)}.",
-                remedy="Name the file, or the folder that holds it.",
-            )
+            raise no_config_in(new)
     return resolve(new, config_type, metadata)
 
 
