@@ -39,7 +39,7 @@ class ImageQueue:
         self._is_closed = False
 
     def announce(self, needs: Iterable[Need], samples: int = 1, lane: Lane | None = None) -> None:
-        """That many samples will come for these."""
+        """That many samples will come for these. Later epochs and retries are not announced."""
         for job in self._jobs_for(needs):
             job.expected += samples
             if lane and job.lane is not lane:

@@ -5,7 +5,8 @@
                   ID/launch.json     how to run that container
                   ID/upper           its writable layer
 
-A link in the user's state folder leads to each HOME, so that a listing needs no Podman.
+A link in the user's state folder leads to each HOME, so that a listing needs no Podman. If that
+link is deleted, `ps` and `clean` miss those sandboxes until the next start makes it again.
 """
 
 import contextlib

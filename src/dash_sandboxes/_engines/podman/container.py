@@ -87,7 +87,10 @@ class PodmanContainer:
         return await Podman().open_stream(self.name, [self.guest_path], user, direct=direct)
 
     def _identity_for_guest(self, user: str | None) -> str | None:
-        """Before 5.5, `podman exec` drops the primary group, and for a named user `group_add`."""
+        """Before 5.5, `podman exec` drops the primary group, and for a named user `group_add`.
+
+        So the guest starts as root, and takes on this identity before it serves anything.
+        """
         if self.is_attached or self.store.host.version >= (5, 5):
             return None
         identity, service = self.spec.identity(user), self.spec.service

@@ -255,6 +255,7 @@ async def _launch(
                 return await podman.run_with_socket(spec.image.id, flags, stdin, guest.carrier)
         container_id = await podman.create_container(spec.image.id, flags, stdin, start=not secrets)
         if secrets:
+            # Only `run` gets --passwd=false, so Podman may add a numeric user to /etc/passwd here.
             await podman.unpack(archives.of_secrets(secrets), name)
             await podman.start(name)
         return container_id

@@ -112,6 +112,7 @@ class _StageWriter:
         is_old = self.steps.host.version < _KEEPS_VOLUMES
         if base and (base.triggers or (base.image.volumes and will_run and is_old)):
             # No instruction takes volumes or triggers off an image, so it is made again without.
+            # Podman reads all of the base for that at each build, even a cached one.
             self._from("scratch")
             for text in _copy_of(base):
                 self._add(text, self.stage.at)

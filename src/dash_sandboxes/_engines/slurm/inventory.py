@@ -88,6 +88,7 @@ def _labels_in(job_name: str, *, is_step: bool) -> dict[str, str]:
         keep = "true" if owner.endswith(_KEEP) else ""
         return {"project": name, "run": owner.removesuffix(_KEEP), "keep": keep}
     # The first release named no owner. It held a ticket for a job, but none for a running step.
+    # So the user must remove its steps by name.
     return ({} if is_step else labels_without_record(job_name)) | {"project": name}
 
 

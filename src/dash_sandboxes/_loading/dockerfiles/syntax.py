@@ -136,7 +136,7 @@ def _is_blank(line: str) -> bool:
 
 
 def _directives(lines: list[str], file: Node) -> str:
-    """Checks the directives at the top, and gives the escape character."""
+    """Checks the directives at the top, and gives the escape character. `check` lints nothing."""
     found: dict[str, str] = {}
     has_shebang = lines[0].startswith("#!")
     for number, line in list(enumerate(lines[:5], 1))[has_shebang:]:

@@ -186,6 +186,7 @@ class Podman(Runner):
         if direct:
             args += ["--detach", "--preserve-fds=1", container, *guest, "serve", "3"]
         else:
+            # On a server, this session's conmon can outlive the container.
             # Podman holds back a lone detach key, and a remote one always has one: name ours.
             args += ["--interactive", "--detach-keys=ctrl-p,ctrl-q", container]
             args += [*guest, "serve", "0", "escaped"]
