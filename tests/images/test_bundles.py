@@ -148,6 +148,8 @@ def test_an_export_replaces_only_a_file(site):
         done = site.images("export", "localhost/any", "-o", target, check=False)
         assert "is not a regular file" in done.stderr
     assert (site.folder / "pipe").is_fifo()
+    done = site.images("export", "localhost/any", "-o", "absent/bundle.tar", check=False)
+    assert f"There is no folder {site.folder}/absent." in done.stderr
 
 
 @pytest.mark.slow

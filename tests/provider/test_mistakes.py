@@ -7,8 +7,8 @@ from inspect_ai.log import read_eval_log
 from rich.traceback import Traceback
 
 from dash_sandboxes import ConfigError, EngineError, UnsupportedError
-from dash_sandboxes._inspect.brief import also_as_prerequisite
 from dash_sandboxes._inspect.failures import as_inspect_expects
+from dash_sandboxes._inspect.prerequisites import also_as_prerequisite
 from tests import support
 
 TASKS = """

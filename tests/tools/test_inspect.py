@@ -62,6 +62,7 @@ def test_a_host_failure_fails_the_sample_and_never_reaches_the_model(logs):
     (sample,) = logs["broken_host"].samples
 
     assert "localhost/absent" in sample.error.message
+    assert "Traceback" not in sample.error.traceback_ansi
     assert not sample.scores
     assert sum(event.event == "model" for event in sample.events) == 1
     stored = sample.store["dash_sandboxes:tool_core"]

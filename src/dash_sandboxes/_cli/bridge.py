@@ -31,7 +31,7 @@ FORMAT_VERSION = 1
     "--budget",
     type=click.FloatRange(min=0, min_open=True),
     metavar="SECONDS",
-    help="Let no command run past this long after the start.",
+    help="Time out commands this long after the start. Each still gets at least 1 s.",
 )
 @json_option
 def command(

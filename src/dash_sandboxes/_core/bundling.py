@@ -25,6 +25,8 @@ async def export(wanted: Sequence[Resolved], path: Path, say: Progress) -> str:
     path = Path(os.path.realpath(path))
     if os.path.lexists(path) and not path.is_file():
         raise ConfigError(f"{path} is not a regular file.", remedy="Name a file with -o.")
+    if not path.parent.is_dir():
+        raise ConfigError(f"There is no folder {path.parent}.", remedy="Make it, or change -o.")
     draft = path.with_name(f".{path.name[:100]}.{os.urandom(6).hex()}")
     ticket = reaper.remove_path(draft)
     try:

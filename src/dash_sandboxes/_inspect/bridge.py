@@ -7,9 +7,10 @@ from inspect_ai.util import SandboxEnvironment, SandboxEnvironmentConfigType
 
 from .._errors import ConfigError
 from .._model.configs import BridgeConfig
+from .._runtime.tracebacks import briefly
 from . import display
-from .brief import as_prerequisite, briefly
 from .environments import Environment, this_run
+from .prerequisites import as_prerequisite
 
 
 class BridgeSandboxEnvironment(Environment):

@@ -15,10 +15,11 @@ from .._errors import EngineError, SandboxLostError, UnsupportedError
 from .._loading.file_names import CONFIG_FILES
 from .._model.configs import ContainerConfig
 from .._runtime.loop import call
+from .._runtime.tracebacks import briefly
 from . import display
-from .brief import also_as_prerequisite, as_prerequisite, briefly
 from .environments import Environment, this_run
 from .names import name_to_write, registered_name
+from .prerequisites import also_as_prerequisite, as_prerequisite
 from .private_names import ask, can_share_limit, cpu_count, keeps_sandboxes, limits_sample
 from .replaced_config import warn_if_task_config_is_replaced
 

@@ -22,7 +22,7 @@ from .._errors import EngineError, OutputLimitError
 from .._model.arguments import sandbox_path
 from .._model.record import EVENT_SOURCE, as_stored
 from .._runtime.loop import call, clean_up
-from .brief import briefly
+from .._runtime.tracebacks import briefly
 from .failures import as_inspect_expects
 
 if TYPE_CHECKING:

@@ -19,7 +19,7 @@ from .._errors import (
     SandboxLostError,
     UnknownUserError,
 )
-from .brief import briefly
+from .._runtime.tracebacks import briefly
 
 # The storage under the sandbox has failed, which nothing inside it can bring about.
 _HOST_ERRNOS = (errno.EIO, errno.ESTALE, errno.ENOTCONN)

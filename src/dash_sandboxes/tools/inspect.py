@@ -16,6 +16,7 @@ from inspect_ai.tool import Tool, ToolDef, ToolParams
 
 from .._errors import ConfigError
 from .._loading.resolve import Source
+from .._runtime.tracebacks import briefly
 from ._policy import SandboxToolPolicy
 from ._registry import TOOLS
 from ._tool_core import SandboxToolCore
@@ -108,7 +109,8 @@ def _inspect_tool(name: str, core: SandboxToolCore | None) -> Tool:
                 f"{name} was called in a sample that has no tool core.",
                 remedy="Wrap the solver in with_tool_core(...), or give core_tools a core.",
             )
-        return json.dumps(await target.call_async(name, kwargs), ensure_ascii=False)
+        with briefly():
+            return json.dumps(await target.call_async(name, kwargs), ensure_ascii=False)
 
     schema = _types_only(TOOLS[name].input_schema())
     return ToolDef(

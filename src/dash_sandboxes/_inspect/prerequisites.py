@@ -1,31 +1,14 @@
-"""Makes Inspect show a mistake as its few lines, with no traceback.
-
-An error that ends a task is drawn by Rich. One that ends the program goes to Inspect's hook, which
-is brief only for its own `PrerequisiteError`.
-"""
+"""Reports a mistake as Inspect's `PrerequisiteError`, the one error that its hook shows briefly."""
 
 import contextlib
-import os
-import sys
 from collections.abc import Iterator
-from types import FrameType, TracebackType
 from typing import Any
 
 from rich.markup import escape
 
 from .._errors import EngineError, SandboxError
+from .._runtime.tracebacks import briefly
 from .private_names import ask, find
-
-
-@contextlib.contextmanager
-def briefly(kind: type[Exception] = SandboxError) -> Iterator[None]:
-    """For what may end a task. Such an error keeps its type, and its frames in the log."""
-    try:
-        yield
-    except kind as error:
-        if os.environ.get("INSPECT_TRACEBACK_LOCALS") != "1":  # whoever sets it wants frames
-            _hide_frames(error)
-        raise
 
 
 @contextlib.contextmanager
@@ -61,19 +44,3 @@ def _as_written(prerequisite: Any) -> Any:
     else:
         prerequisite.message = escape(prerequisite.message)
     return prerequisite
-
-
-def _hide_frames(error: BaseException) -> None:
-    """Rich leaves out a guard's frame and all that come before it, so we put one last."""
-    error.__cause__ = None  # Rich would draw it too, and our text has what it said
-    last = error.__traceback__
-    while last and last.tb_next:
-        last = last.tb_next
-    guard = _shown_without_traceback()
-    if last and last.tb_frame.f_code is not guard.f_code:  # samples may share one error
-        last.tb_next = TracebackType(None, guard, guard.f_lasti, guard.f_lineno)
-
-
-def _shown_without_traceback() -> FrameType:
-    _rich_traceback_guard = True
-    return sys._getframe()
