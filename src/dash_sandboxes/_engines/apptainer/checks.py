@@ -98,7 +98,7 @@ async def _sandbox(known: list[str]) -> Check:
         remedy = fix if error.remedy in (None, commands.DOCTOR) else error.remedy
         return Check("Sandbox", "fail", error.problem, remedy)
     if news := [each for each in warnings if not any(detail in each for detail in known)]:
-        return Check("Sandbox", "warn", "\n".join(news), "See the manual's Clusters page.")
+        return Check("Sandbox", "warn", "\n".join(news), "See the manual's Providers page.")
     return Check("Sandbox", "ok", "one started, with a writable layer of its own")
 
 
