@@ -44,7 +44,7 @@ def command(
     budget: float | None,
     as_json: bool,
 ) -> None:
-    """Serve a sandbox over the bridge protocol, until Ctrl-C or SIGTERM removes it.
+    """Serve a sandbox over Stella's bridge protocol, until Ctrl-C or SIGTERM removes it.
 
     CONFIG is an image, a compose file or a Dockerfile.
     """

@@ -28,7 +28,11 @@ def command(
 ) -> None:
     """Remove the sandboxes, jobs and temporary files of runs that have ended.
 
-    With NAMES, remove only those sandboxes, even if they are kept or in use.
+    With NAMES, remove only those sandboxes, even if they are kept or in use. A name must be whole,
+    and if one is unknown, nothing is removed. With NAMES or --provider, dead runs' processes and
+    temporary files are left. Images and named snapshots always stay.
+
+    One failure does not stop the rest, and the exit status is then 1.
     """
     from .._core import cleanup
     from .._runtime.loop import call_sync

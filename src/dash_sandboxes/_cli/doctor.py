@@ -36,7 +36,11 @@ _NAME_WIDTH = 16
 def command(provider: str, image: str | None, as_json: bool) -> None:
     """Check that this host can run sandboxes, and say how to fix what cannot work.
 
-    Exits with 1 if a check fails. A warning means that only some tasks will not work.
+    Exits with 1 if a check fails. A warning means that only some tasks will not work, and a skip
+    says why a check could not be made.
+
+    Podman's trial sandboxes take DASH_SANDBOXES_IMAGE, or a python, busybox or alpine image that
+    Podman has. Their traffic needs python3 or busybox in the image, and never leaves the host.
     """
     import asyncio
 

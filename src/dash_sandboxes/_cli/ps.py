@@ -16,7 +16,12 @@ _UNNAMED = "podman"
 @providers_option
 @json_option
 def command(providers: tuple[str, ...], as_json: bool) -> None:
-    """List sandboxes, with their task, sample and age, and whether their owner lives."""
+    """List sandboxes, with their task, sample and age, and whether their owner lives.
+
+    Without --provider, it asks Podman, and each other provider that seems to have sandboxes here.
+    Slurm lists yours on the whole cluster. If a provider does not answer, the others are still
+    listed, and the exit status is 1.
+    """
     from .._core import cleanup
     from .._runtime.loop import call_sync
 

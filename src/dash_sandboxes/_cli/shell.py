@@ -42,8 +42,12 @@ def command(
 ) -> None:
     """Open a shell in the sandbox NAME, or in the only one that is running.
 
-    NAME may also be a sample's id, or the start of a name. A sandbox started with --new is
-    removed when the shell exits. The exit code is the shell's.
+    NAME may also be a container's name or id, a Slurm job's id, a sample's id, or the start of a
+    name. The shell is bash, or else sh, and reads a script from stdin if that is not a terminal.
+    The exit code is the shell's.
+
+    A sandbox started with --new is removed when the shell exits. Write a folder as ./task or
+    task/, since task alone is an image's name.
     """
     if name == "":
         raise click.UsageError("NAME is empty. Leave it out to enter the only running sandbox.")

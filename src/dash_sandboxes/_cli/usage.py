@@ -46,6 +46,10 @@ def command(log: Path, rows: int, as_json: bool) -> None:
 
     LOG is an Inspect log, or a folder of them. The exit status is 1 if something in it could not
     be read.
+
+    Each epoch counts as a sample, whose peak is that of its largest service. Only a sample's last
+    attempt counts, and only the newest or the merged log of a task. Each model, and each set of a
+    task's arguments, has its own means, which leave out scores that are not numbers.
     """
     from .._inspect.usage import usage_in
 

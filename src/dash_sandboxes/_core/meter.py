@@ -59,6 +59,7 @@ class Meter:
                 await self.look()
 
     async def _watch_disk(self) -> None:
+        """The limit ends with the run, even for a sandbox that is kept."""
         with contextlib.suppress(SandboxError):
             await self.check_disk(wait=True)
 

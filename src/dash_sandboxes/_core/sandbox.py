@@ -37,7 +37,7 @@ def unique_name(prefix: str) -> str:
 @dataclass(frozen=True)
 class StartedService:
     session: Session
-    # Behind a bridge we see no container, and the harness says what became of it.
+    # Behind the Stella bridge we see no container, and the harness says what became of it.
     container: Container | None = None
     blame: Blame | None = None
 

@@ -28,7 +28,7 @@ class AttachedSandbox(RunningSandbox):
 
 
 class BridgedSandbox(RunningSandbox):
-    """A harness's container. It holds the binding until its session is closed."""
+    """A container behind the Stella bridge. It holds the binding until its session is closed."""
 
     config: BridgeConfig
     is_exclusive = True

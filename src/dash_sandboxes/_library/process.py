@@ -121,7 +121,19 @@ class Output:
 
 
 class Process:
-    """A running command. It has to wait once 8 MiB of one of its streams lies unread."""
+    """A running command. It has to wait once 8 MiB of one of its streams lies unread.
+
+    `stdout` and `stderr` can be iterated for bytes as they arrive, and have these methods:
+
+    - `read()` gives everything up to the end, and `read(n)` up to `n` bytes as soon as any come.
+    - `readline()` gives a line with its newline, and b"" at the end.
+    - `readuntil(separator)` includes the separator, and raises `EOFError` if none comes.
+
+    Each takes `timeout=` in seconds, where 0 takes only what has arrived. A read that times out
+    raises `CommandTimeoutError` with the last 16 KiB that lie unread, and the process runs on. A
+    read that fails or is cancelled consumes nothing. One that cannot fit in the host's memory
+    raises `OutputLimitError`: iterate instead.
+    """
 
     def __init__(self, spawned: Spawned) -> None:
         self._spawned = spawned
@@ -131,16 +143,21 @@ class Process:
 
     @property
     def returncode(self) -> int | None:
+        """None while it runs, or if it was lost with its sandbox. `wait` raises the reason."""
         try:
             return self._spawned.exit_code()
         except SandboxError:
             return None
 
     async def write(self, data: str | bytes) -> None:
+        """Write to its stdin. Raises `BrokenPipeError` once that is closed or it has ended."""
         await call(self._spawned.write(as_bytes(data)))
 
     async def close_stdin(self) -> None:
-        """On a terminal this types Ctrl-D, and more can be written afterwards."""
+        """On a terminal this types Ctrl-D, and more can be written afterwards.
+
+        Wait for the prompt first: a line editor misses a Ctrl-D that came before it started.
+        """
         await call(self._spawned.close_stdin())
 
     async def resize(self, rows: int, columns: int) -> None:
@@ -150,7 +167,10 @@ class Process:
         await call(self._spawned.resize(rows, columns))
 
     async def kill(self, signal: int = signals.SIGKILL) -> None:
-        """Signal its process group, and its terminal's foreground job, unless it has ended."""
+        """Signal its process group, and its terminal's foreground job, unless it has ended.
+
+        A shell's background jobs on that terminal run on.
+        """
         if not 0 < signal <= 64:
             raise ValueError(f"{signal} is not a signal.")
         await call(self._spawned.kill(signal))

@@ -16,7 +16,10 @@ from .sandbox import Sandbox
 
 
 class SyncSandbox(Blocking[Sandbox]):
-    """`Sandbox`, with methods that block. It works from any thread, and inside a running loop."""
+    """`Sandbox`, with methods that block. It works from any thread, and inside a running loop.
+
+    `help(Sandbox)` describes every method.
+    """
 
     def __init__(self, config: Source | BridgeConfig | Resolved = None) -> None:
         self._async = Sandbox(config)

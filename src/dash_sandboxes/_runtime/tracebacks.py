@@ -11,7 +11,10 @@ from .._errors import SandboxError
 
 @contextlib.contextmanager
 def briefly(kind: type[Exception] = SandboxError) -> Iterator[None]:
-    """For what may end a task. Such an error keeps its type, and its frames in the log."""
+    """For what may end a task. Such an error keeps its type, and its own frames in the log.
+
+    It loses its `__cause__`, and so the log loses the frames of that.
+    """
     try:
         yield
     except kind as error:
