@@ -102,6 +102,17 @@ def test_what_the_user_had_or_has_taken_over_is_never_removed(site, registry):
     assert before - in_store(site) == {ours}
 
 
+def test_our_notes_have_no_name_that_podman_takes_for_a_storage_driver(site, registry):
+    image, _ = registry.publish("ours")
+    site.images("pull", image)
+    store = site.folder / "storage"
+    assert [each.name for each in store.glob("*-images")] == ["overlay-images"]
+
+    (store / "dash-sandboxes-notes").rename(store / "dash-sandboxes-images")
+    assert site.names() == {image}
+    assert [each.name for each in store.glob("*-images")] == ["overlay-images"]
+
+
 @pytest.mark.slow
 def test_a_name_that_was_the_users_is_not_taken_away(site, registry):
     image, _ = registry.publish("moving")

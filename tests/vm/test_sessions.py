@@ -62,6 +62,14 @@ def doctor(place):
     return done.returncode, {check["name"]: check for check in json.loads(done.stdout)["checks"]}
 
 
+def test_podman_has_no_complaint_about_its_store_after_we_built_an_image(tmp_path):
+    (tmp_path / "Dockerfile").write_text(f"FROM {support.BUSYBOX}\nLABEL built=by-us\n")
+    service = {"build": str(tmp_path), "command": "sleep 1d", "network_mode": "none"}
+    with job() as running:
+        assert "error" not in running.ask(alone(service))
+    assert "graph driver" not in support.run("podman", "images").stderr
+
+
 def test_doctor_passes_with_no_session_and_says_what_that_costs():
     code, found = doctor("batch")
     unwell = {name: each["status"] for name, each in found.items() if each["status"] != "ok"}

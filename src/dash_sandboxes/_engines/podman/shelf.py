@@ -39,12 +39,16 @@ class PodmanShelf:
         root = self._folders.parent
         self.disk = None if host.remote else root
         self._server = key_of(host.info["host"].get("hostname"), str(root))
+        if self.disk:
+            # Rootless Podman takes a name that ends in "-images" for its storage driver's.
+            with contextlib.suppress(OSError):
+                (self.disk / "dash-sandboxes-images").rename(self.notes_folder)
 
     @property
     def notes_folder(self) -> Path:
         """In the store, so that all who share it see them, and a reset of it takes them too."""
         if self.disk:
-            return self.disk / "dash-sandboxes-images"
+            return self.disk / "dash-sandboxes-notes"
         return state_dir("images") / self._server
 
     @property
