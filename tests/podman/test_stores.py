@@ -10,6 +10,7 @@ import pytest
 from dash_sandboxes import OciConfig, PodmanConfig, SyncSandbox
 from tests import support
 from tests.networks.helpers import output
+from tests.podman.support import local
 
 PATHS = [
     f"/t/{a}{b}{c}" for a in "ab" for b in ("", "/c", "/d") for c in ("", "/e", "/f") if b or not c
@@ -36,7 +37,8 @@ def use_store(monkeypatch):
     def use(store):
         if store in ("fuse", "metacopy") and os.geteuid():
             pytest.skip("only root can mount it here")
-        folder = Path(tempfile.mkdtemp(dir=support.require_isolated()))
+        support.require_isolated()
+        folder = Path(tempfile.mkdtemp())
         (folder / "storage.conf").write_text(
             f'[storage]\ndriver = "{"vfs" if store == "vfs" else "overlay"}"\n'
             f'graphroot = "{folder}/store"\nrootless_storage_path = "{folder}/store"\n'
@@ -59,6 +61,7 @@ def differences(then, now):
     return kinds | dict.fromkeys(then.keys() - now.keys(), "deleted")
 
 
+@local
 @pytest.mark.fuzz
 @pytest.mark.parametrize(
     ("config_type", "store"),
