@@ -54,20 +54,22 @@ def survives(site, registry, step, rounds):
         "import": (["import", "bundle.tar"], {}),
     }[step]
     hits = 0
-    for number in range(rounds):
+    for _ in range(10 * rounds):  # a removal can end between two looks, so a miss is tried again
         site.images("prune", "--imported")
         if site.provider != "apptainer":  # what was cut short of its note counts as the user's
             site.podman("rmi", "--all", "--force")
         if step == "evict":
             site.images("pull", images[0])
         after = draws.uniform(0, 0.05 if step == "evict" else 0.4)
-        hits += kill_during(site, step, arguments, env, after=after, with_engine=number % 2 == 0)
+        hits += kill_during(site, step, arguments, env, after=after, with_engine=hits % 2 == 0)
         if step == "import":
             site.images(*arguments)
             registry.before = lambda path: 404
         read = site.host.run(sys.executable, "-c", READ_MARKS, site.provider, *images, env=site.env)
         assert read.stdout == f"image0 {SIZE}\nimage1 {SIZE}\n"
-    assert hits > rounds // 2
+        if hits == rounds:
+            break
+    assert hits == rounds
     support.wait_until(lambda: not list(site.folder.glob("cache/*/*/partial-*")))
 
 
