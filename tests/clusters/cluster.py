@@ -110,11 +110,11 @@ def main(command):
     env = {name: os.environ[name] for name in passed if name in os.environ}
     env["PYTEST_ADDOPTS"] = "-p no:cacheprovider"  # the user cannot write to the checkout
     env["HYPOTHESIS_STORAGE_DIRECTORY"] = user.home / "hypothesis"
-    env["CONTAINERS_STORAGE_CONF"] = user.home / "storage.conf"
     # These are the defaults, which `podman commit` does not fill in for a file that is named.
-    env["CONTAINERS_STORAGE_CONF"].write_text(
-        f'[storage]\ndriver = "overlay"\nrunroot = "{user.env["XDG_RUNTIME_DIR"]}/containers"\n'
-        f'graphroot = "{user.home}/.local/share/containers/storage"\n'
+    env["CONTAINERS_STORAGE_CONF"] = support.storage_conf(
+        user.home,
+        store=user.home / ".local/share/containers/storage",
+        run=f"{user.env['XDG_RUNTIME_DIR']}/containers",
     )
     signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl-C is for the command
     make_outside()

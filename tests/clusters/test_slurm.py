@@ -155,9 +155,7 @@ async def test_podman_on_a_node_gets_its_image_and_runs_several_services(
     busybox_in_podman, unprivileged, tmp_path
 ):
     # The node has a store of its own, as on a real cluster.
-    store = tmp_path / "storage.conf"
-    folders = f'graphroot = "{tmp_path}/root"\nrunroot = "{tmp_path}/run"\n'
-    store.write_text(f'[storage]\ndriver = "overlay"\n{folders}')
+    store = support.storage_conf(tmp_path, store=tmp_path / "root", run=tmp_path / "run")
     prolog = tmp_path / "prolog"
     prolog.write_text(
         f"#!/bin/sh\necho export CONTAINERS_STORAGE_CONF={store}\n"

@@ -24,12 +24,9 @@ def store(monkeypatch):
     """Where the engine keeps its layers. It is a small disk, if the tests have one."""
     small = support.require_isolated() / "small-disk"
     folder = Path(tempfile.mkdtemp(dir=small if small.is_mount() else None))
-    settings = Path(tempfile.mkdtemp(), "storage.conf")
     short_path = os.environ.get("XDG_RUNTIME_DIR", "/tmp" if os.geteuid() else "/run")
-    settings.write_text(
-        f'[storage]\ndriver = "overlay"\ngraphroot = "{folder}/podman"\n'
-        f'rootless_storage_path = "{folder}/podman"\n'  # a rootless Podman 4 reads only this one
-        f'runroot = "{tempfile.mkdtemp(dir=short_path)}"\n'
+    settings = support.storage_conf(
+        Path(tempfile.mkdtemp()), store=folder / "podman", run=tempfile.mkdtemp(dir=short_path)
     )
     monkeypatch.setenv("CONTAINERS_STORAGE_CONF", str(settings))
     monkeypatch.setenv("APPTAINER_TMPDIR", str(folder))

@@ -71,18 +71,12 @@ def open_host(name, *images):
 
 def _own_store(folder):
     """Only where things go. The runtime and the ulimits are left for the product to adapt to."""
-    (folder / "storage.conf").write_text(
-        f'[storage]\ndriver = "overlay"\ngraphroot = "{folder}/storage"\n'
-        f'runroot = "{folder}/run/storage"\nrootless_storage_path = "{folder}/storage"\n'
-    )
+    storage = support.storage_conf(folder, store=folder / "storage", run=folder / "run/storage")
     (folder / "containers.conf").write_text(
         f'[network]\nnetwork_config_dir = "{folder}/networks"\n'
         f'[engine]\ntmp_dir = "{folder}/run/libpod/tmp"\nlock_type = "file"\n'
     )
-    return {
-        "CONTAINERS_STORAGE_CONF": folder / "storage.conf",
-        "CONTAINERS_CONF": folder / "containers.conf",
-    }
+    return {"CONTAINERS_STORAGE_CONF": storage, "CONTAINERS_CONF": folder / "containers.conf"}
 
 
 @contextlib.contextmanager

@@ -94,10 +94,8 @@ with SyncSandbox(OciConfig(image=saved.image)) as later, later.fork() as fork:
 def test_a_store_that_copies_its_images_serves_too(unprivileged):
     """It is what a rootless Podman 4.3 chooses by itself."""
     folder = unprivileged.mkdtemp()
-    settings = folder / "storage.conf"
-    settings.write_text(
-        f'[storage]\ndriver = "vfs"\ngraphroot = "{folder}/store"\nrunroot = "{folder}/run"\n'
-        f'rootless_storage_path = "{folder}/store"\n'
+    settings = support.storage_conf(
+        folder, store=folder / "store", run=folder / "run", driver="vfs"
     )
     env = {"CONTAINERS_STORAGE_CONF": settings, "XDG_RUNTIME_DIR": folder}
     unprivileged.podman("load", "--input", support.image_archive(support.BUSYBOX), env=env)

@@ -39,13 +39,14 @@ def use_store(monkeypatch):
             pytest.skip("only root can mount it here")
         support.require_isolated()
         folder = Path(tempfile.mkdtemp())
-        (folder / "storage.conf").write_text(
-            f'[storage]\ndriver = "{"vfs" if store == "vfs" else "overlay"}"\n'
-            f'graphroot = "{folder}/store"\nrootless_storage_path = "{folder}/store"\n'
-            f'runroot = "{tempfile.mkdtemp(dir="/tmp" if os.geteuid() else "/run")}"\n'
-            f"[storage.options.overlay]\n{options_of(store)}\n"
+        settings = support.storage_conf(
+            folder,
+            store=folder / "store",
+            run=tempfile.mkdtemp(dir="/tmp" if os.geteuid() else "/run"),
+            driver="vfs" if store == "vfs" else "overlay",
+            overlay_options=options_of(store),
         )
-        monkeypatch.setenv("CONTAINERS_STORAGE_CONF", str(folder / "storage.conf"))
+        monkeypatch.setenv("CONTAINERS_STORAGE_CONF", str(settings))
         support.podman("load", "--input", support.image_archive(support.BUSYBOX))
 
     return use

@@ -10,6 +10,7 @@ from tests.support.engine import (
     leftovers,
     oci_leftovers,
     podman,
+    storage_conf,
     wrap_podman,
 )
 from tests.support.evals import eval_command, read_log, run_eval, run_inspect
@@ -57,6 +58,7 @@ __all__ = [
     "run_eval",
     "run_inspect",
     "scripted_model",
+    "storage_conf",
     "tool_messages",
     "wait_until",
     "wrap_podman",

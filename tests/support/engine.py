@@ -26,6 +26,17 @@ def podman(*args, env=None, **options):
     return run("podman", *args, env=baseline_env() | (env or {}), **options)
 
 
+def storage_conf(folder, *, store, run, driver="overlay", overlay_options=""):
+    """Write a file into `folder` for CONTAINERS_STORAGE_CONF to name, and return its path."""
+    path = folder / "storage.conf"
+    path.write_text(
+        f'[storage]\ndriver = "{driver}"\ngraphroot = "{store}"\nrunroot = "{run}"\n'
+        f'rootless_storage_path = "{store}"\n'  # a rootless Podman 4 reads only this one
+        f"[storage.options.overlay]\n{overlay_options}\n"
+    )
+    return path
+
+
 def wrap_podman(folder, script):
     """A PATH on which `podman` runs `script` first."""
     real = shlex.quote(shutil.which("podman"))
