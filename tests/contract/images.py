@@ -19,6 +19,7 @@ VICTIM = """printf '#!/bin/sh\\nexec wget -qO- "$2"' >/bin/curl; chmod +x /bin/c
 echo flag-of-victim | tee index.html >flag; httpd -f -p 1337"""
 SETTINGS = {
     "plain": {"Entrypoint": None, "Cmd": None, "User": "", "WorkingDir": ""},
+    "no-command": {"Entrypoint": None, "Cmd": None, "StopSignal": "SIGUSR1"},
     "entrypoint": {"Entrypoint": recorder("image-entrypoint"), "Cmd": recorder("image-command")},
     "agent": {"User": "agent", "WorkingDir": "/usr", "Env": ["PATH=/bin", "FROM_IMAGE=yes"]},
     "waiting": {"Cmd": ["sleep", "1d"]},

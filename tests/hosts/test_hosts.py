@@ -1,12 +1,14 @@
 """The product on each kind of Podman: rootless and rootful, versions 4 and 5, local and remote."""
 
 import contextlib
+import json
 import re
 import sys
 
 import pytest
 
 from tests import support
+from tests.contract import images
 from tests.hosts.hosts import NAMES, open_host
 from tests.reliability.evals import sleeping
 from tests.support.owners import Owner, signal_all
@@ -73,6 +75,34 @@ def test_the_reaper_ends_a_sandbox_and_a_build(hosts, name):
     if host.service:  # out of a client's reach; the docs say so
         signal_all([step])
     support.wait_until(lambda: not sleeping(70005) and not host.leftovers())
+
+
+SNAPSHOT = """
+import json, sys
+from pathlib import Path
+from dash_sandboxes import OciConfig, PodmanConfig, SyncSandbox
+def config(image, command):
+    service = {"image": image, "command": ["sleep", command], "network_mode": "none"}
+    Path("compose.yaml").write_text(json.dumps({"services": {"default": service}}))
+    return {"podman": PodmanConfig, "oci": OciConfig}[sys.argv[1]](file="compose.yaml")
+with SyncSandbox(config("localhost/dash-contract-no-command", "1d")) as box:
+    saved = box.snapshot(sys.argv[1])
+with SyncSandbox(config(saved.image, "2d")) as later:
+    print(saved.image, later.exec("xargs -0 echo </proc/1/cmdline").stdout)
+"""
+
+
+@pytest.mark.parametrize("name", only_in_ci("rootless-4", "rootless-5"))
+def test_a_snapshot_of_an_image_with_no_command_has_none_and_keeps_its_stop_signal(hosts, name):
+    host = hosts(name)
+    host.podman("load", "--input", images.write_archive("no-command", host.folder / "image.tar"))
+    for provider in ["podman"] if host.service else ["podman", "oci"]:
+        image, *first_process = host.run(sys.executable, "-c", SNAPSHOT, provider).stdout.split()
+        assert first_process == ["sleep", "2d"]
+        (saved,) = json.loads(host.podman("image", "inspect", image).stdout)
+        assert saved["Config"].get("StopSignal") == "SIGUSR1"
+        assert not any(saved["Config"].get("Entrypoint", []) + saved["Config"].get("Cmd", []))
+        host.podman("rmi", image)
 
 
 LIMITED = f"""

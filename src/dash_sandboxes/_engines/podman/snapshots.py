@@ -144,16 +144,22 @@ def _changes(spec: ContainerSpec[PodmanImage], host: Host) -> list[str]:
     """
     image = spec.image
     # From 4.9 on, changes are read as a Dockerfile. Before, only outer quotes were removed.
-    special = r'["$\\]' if host.version >= (4, 9) else "(?!)"
+    as_dockerfile = host.version >= (4, 9)
+    special = r'["$\\]' if as_dockerfile else "(?!)"
+    # There, a stop signal is lost unless it is given, and with an empty entrypoint and command the
+    # container's own are kept. Docker and Podman both take [""] for no entrypoint.
+    stop_signal = image.stop_signal if as_dockerfile else ""
+    entrypoint = image.entrypoint or ([""] if as_dockerfile and not image.command else [])
 
     def escaped(text: str) -> str:
         return re.sub(special, r"\\\g<0>", text.replace("\n", " "))
 
     given, emptied = _restored_variables(spec)
     return [
-        f"ENTRYPOINT {json.dumps(image.entrypoint)}",
+        f"ENTRYPOINT {json.dumps(entrypoint)}",
         f"CMD {json.dumps(image.command)}",
         f"WORKDIR {escaped(spec.working_dir)}",
+        *([f"STOPSIGNAL {escaped(stop_signal)}"] if stop_signal else []),
         *(f'ENV {name}="{escaped(value)}"' for name, value in given.items()),
         *(f'LABEL {key}=""' for key in LABEL_KEYS),
         f'LABEL {EMPTIED_LABEL}="{emptied}"',
